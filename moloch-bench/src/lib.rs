@@ -1,0 +1,1 @@
+//! Benchmarks of Moloch and its peers.

@@ -1,0 +1,1 @@
+//! The Moloch state machine and embedded ledger.

@@ -1,0 +1,32 @@
+//! The sizes past which input is refused. Validators enforce them, so they are part of the format.
+
+/// The longest event type.
+pub const MAX_TYPE_BYTES: usize = 256;
+/// The longest actor, resource or text attribute.
+pub const MAX_TEXT_BYTES: usize = 4096;
+/// The longest attribute name.
+pub const MAX_ATTRIBUTE_NAME_BYTES: usize = 64;
+/// The most attributes of one event.
+pub const MAX_ATTRIBUTES: usize = 32;
+/// The longest metadata.
+pub const MAX_METADATA_BYTES: usize = 4 << 20;
+/// The most events under one signature.
+pub const MAX_BUNDLE_EVENTS: usize = 4096;
+/// The largest encoded bundle.
+pub const MAX_BUNDLE_BYTES: usize = 8 << 20;
+/// The longest cursor in a bundle's header.
+pub const MAX_CURSOR_BYTES: usize = 64;
+/// The most bundles in a block.
+pub const MAX_BLOCK_BUNDLES: usize = 4096;
+/// The most bytes of bundles in a block.
+pub const MAX_BLOCK_BYTES: usize = 16 << 20;
+/// The longest name of a chain, key or policy.
+pub const MAX_NAME_BYTES: usize = 64;
+/// The most compartments in a policy: one for each field.
+pub const MAX_COMPARTMENTS: usize = 7;
+/// The most readers of a compartment.
+pub const MAX_READERS: usize = 64;
+/// The most custodians of a compartment.
+pub const MAX_CUSTODIANS: usize = 16;
+/// The longest signed note.
+pub const MAX_NOTE_BYTES: usize = 1 << 20;

@@ -1,0 +1,1 @@
+//! Keys, signatures, sealing, batch hashing and commitments for Moloch.

@@ -1,0 +1,1 @@
+//! A lock-free pool of Moloch bundles, bounded in bytes.

@@ -1,0 +1,1 @@
+//! The moloch command: a permissioned audit chain with sealed events and offline proofs.

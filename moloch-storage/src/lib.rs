@@ -1,0 +1,1 @@
+//! Segments, indexes and crash recovery for a Moloch chain.
