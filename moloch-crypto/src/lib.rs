@@ -1,1 +1,31 @@
-//! Keys, signatures, sealing, batch hashing and commitments for Moloch.
+//! The cryptography that Moloch composes, each piece from a library. It knows nothing of events.
+//!
+//! Secrets zeroize on drop and never print.
+
+pub mod aead;
+pub mod hash;
+mod kem;
+mod secret;
+pub mod shamir;
+mod signature;
+pub mod tag;
+
+pub use hash::{Domain, Hash};
+pub use kem::{DecapsulationKey, EncapsulationKey, Suite};
+pub use secret::{Secret, fill_random, random};
+pub use signature::{Algorithm, Scheme, Signed, SigningKey, VerifyingKey, verify_all};
+
+/// Bytes that are not a usable public key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the public key is not valid")]
+pub struct InvalidKey;
+
+/// A signature does not verify.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the signature does not verify")]
+pub struct BadSignature;
+
+/// A ciphertext was not made for this key, or was changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the ciphertext does not open")]
+pub struct BadCiphertext;

@@ -1,0 +1,99 @@
+//! Forged signatures fail, alone and in a batch alike.
+
+use curve25519_dalek::{EdwardsPoint, Scalar, constants::EIGHT_TORSION};
+use moloch_crypto::{Algorithm, BadSignature, Domain, Scheme, Signed, SigningKey, VerifyingKey, verify_all};
+use sha2::{Digest, Sha512};
+
+const SCHEMES: [&str; 5] =
+    ["ed25519", "ed25519+ml-dsa-44", "ed25519+ml-dsa-65", "ed25519+ml-dsa-87", "ed25519+ml-dsa-65+slh-dsa"];
+
+#[test]
+fn every_part_of_a_hybrid_must_verify_and_none_can_be_stripped() {
+    for name in SCHEMES {
+        let scheme: Scheme = name.parse().unwrap();
+        assert_eq!(scheme.to_string(), name);
+        let key = SigningKey::new(scheme, [1; 32].into());
+        let (public, signature) = (key.verifying_key(), key.sign(&[7; 32]));
+        assert_eq!(VerifyingKey::from_bytes(scheme, public.as_bytes()).as_ref(), Ok(&public));
+        assert_eq!(signature.len(), scheme.signature_bytes());
+        assert_eq!(public.verify(&[7; 32], &signature), Ok(()));
+        assert_eq!(public.verify(&[8; 32], &signature), Err(BadSignature));
+        assert_eq!(public.verify(&[7; 32], &[&signature[..], &[0]].concat()), Err(BadSignature));
+        for at in [0, 63, 64, 2000, 3300, signature.len() - 1].into_iter().filter(|at| *at < signature.len()) {
+            let mut bent = signature.clone();
+            bent[at] ^= 1;
+            assert_eq!(public.verify(&[7; 32], &bent), Err(BadSignature), "{name}, byte {at}");
+            assert_eq!(public.verify(&[7; 32], &signature[..at]), Err(BadSignature));
+        }
+        let stripped = VerifyingKey::from_bytes(Scheme::ED25519, &public.as_bytes()[..32]).unwrap();
+        assert_eq!(stripped.verify(&[7; 32], &signature[..64]).is_ok(), scheme == Scheme::ED25519);
+    }
+}
+
+#[test]
+fn a_batch_names_exactly_its_bad_signatures() {
+    let keys = [0, 0, 1, 0].map(|at| SigningKey::new(SCHEMES[at].parse().unwrap(), [at as u8; 32].into()));
+    let public = keys.each_ref().map(SigningKey::verifying_key);
+    for bad in 0..=keys.len() {
+        let signatures: Vec<_> =
+            keys.iter().enumerate().map(|(at, key)| key.sign(&[u8::from(at == bad); 32])).collect();
+        let all: Vec<_> = public
+            .iter()
+            .zip(&signatures)
+            .map(|(key, signature)| Signed { key, digest: &[0; 32], signature })
+            .collect();
+        let good: Vec<bool> = verify_all(&all).iter().map(Result::is_ok).collect();
+        assert_eq!(good, (0..keys.len()).map(|at| at != bad).collect::<Vec<_>>());
+    }
+}
+
+/// A signer can add a small-order point to its commitment. Rules that differ on that would split validators.
+#[test]
+fn single_and_batch_verification_agree_on_crafted_signatures() {
+    let secret = Scalar::from(12_345u64);
+    let public = EdwardsPoint::mul_base(&secret).compress();
+    let key = VerifyingKey::from_bytes(Scheme::ED25519, public.as_bytes()).unwrap();
+    let message = [&b"moloch signature v1\0\x01"[..], &[9; 32]].concat();
+    for (attempt, torsion) in EIGHT_TORSION.iter().cycle().take(64).enumerate() {
+        let nonce = Scalar::from(attempt as u64 + 1);
+        let commitment = (EdwardsPoint::mul_base(&nonce) + torsion).compress();
+        let challenge = Sha512::digest([&commitment.0[..], &public.0, &message].concat());
+        let response = nonce + Scalar::from_bytes_mod_order_wide(&challenge.into()) * secret;
+        let signature = [commitment.0, response.to_bytes()].concat();
+        assert_eq!(key.verify(&[9; 32], &signature), Ok(()));
+        assert_eq!(verify_all(&[Signed { key: &key, digest: &[9; 32], signature: &signature }; 2]), [Ok(()); 2]);
+    }
+}
+
+#[test]
+fn a_key_that_anyone_could_sign_for_is_refused() {
+    for point in EIGHT_TORSION {
+        assert!(VerifyingKey::from_bytes(Scheme::ED25519, point.compress().as_bytes()).is_err());
+    }
+}
+
+fn vectors(name: &str) -> serde_json::Value {
+    let path = format!("{}/../../shared/vectors/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn ed25519_agrees_with_rfc_8032() {
+    for case in vectors("rfc8032-ed25519").as_array().unwrap() {
+        let field = |name: &str| hex::decode(case[name].as_str().unwrap()).unwrap();
+        assert_eq!(Algorithm::Ed25519.verify(&field("public"), &field("message"), &field("signature")), Ok(()));
+    }
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn domains_agree_with_the_blake3_vectors() {
+    let vectors = vectors("blake3");
+    for case in vectors["cases"].as_array().unwrap() {
+        let input: Vec<u8> = (0..case["input_len"].as_u64().unwrap()).map(|at| (at % 251) as u8).collect();
+        let domain = Domain::derive(vectors["context_string"].as_str().unwrap(), &[&input]);
+        assert_eq!(hex::encode(domain.key()), case["derive_key"].as_str().unwrap()[..64]);
+        assert_eq!(domain.hash_each(&[&input[..]; 17]), [*blake3::keyed_hash(domain.key(), &input).as_bytes(); 17]);
+    }
+}
