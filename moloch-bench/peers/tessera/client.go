@@ -67,6 +67,7 @@ func withServer(m mode, dir string, load func([]*client) (sent int, err error)) 
 		return err
 	}
 	server := exec.Command(self, serveCommand, dir, fmt.Sprint(m.batchSize), m.batchAge.String())
+	server.Env = append(os.Environ(), m.serverEnv...)
 	server.Stderr = os.Stderr
 	stdin, err := server.StdinPipe()
 	if err != nil {

@@ -33,13 +33,15 @@ type mode struct {
 	batchAge   time.Duration
 	clients    int
 	perRequest int
+	// serverEnv tunes the Go runtime of the server process.
+	serverEnv []string
 }
 
 var modes = map[string]mode{
 	"embedded":      {measure: embedded, lines: allLines, batchSize: 4096, batchAge: 100 * time.Millisecond},
 	"embedded-lone": {measure: embeddedLone, lines: loneLines, batchSize: 1, batchAge: time.Millisecond},
 	"remote":        {measure: remote, lines: allLines, batchSize: 4096, batchAge: 100 * time.Millisecond, clients: 16, perRequest: 1000},
-	"remote-single": {measure: remote, lines: singleLines, batchSize: 256, batchAge: 10 * time.Millisecond, clients: 512, perRequest: 1},
+	"remote-single": {measure: remote, lines: singleLines, batchSize: 256, batchAge: 10 * time.Millisecond, clients: 512, perRequest: 1, serverEnv: []string{"GOGC=400"}},
 	"remote-lone":   {measure: remoteLone, lines: loneLines, batchSize: 1, batchAge: time.Millisecond, clients: 1},
 }
 
