@@ -158,7 +158,7 @@ impl BaseAir<Val> for Circuit<'_> {
     }
 }
 
-impl<AB: AirBuilder<F = Val>> Air<AB> for Circuit<'_> {
+impl<AB: AirBuilder<F = Val, Expr: 'static>> Air<AB> for Circuit<'_> {
     fn eval(&self, builder: &mut AB) {
         let window = builder.main();
         for &cell in &window.current_slice()[MESSAGE_CELLS..] {

@@ -20,8 +20,7 @@
 use std::array::from_fn;
 
 use p3_air::AirBuilder;
-use p3_air::utils::pack_bits_le;
-use p3_field::PrimeCharacteristicRing;
+use p3_field::{Algebra, PrimeCharacteristicRing};
 
 use super::stark::Val;
 use super::statement::Opening;
@@ -51,6 +50,9 @@ const BLOCK_BYTES: u32 = 64;
 const FLAGS: u32 = 0b1_1011;
 const SCHEDULE: [usize; 16] = [2, 6, 3, 10, 7, 0, 4, 13, 1, 11, 12, 5, 9, 14, 15, 8];
 
+const BIT_WEIGHTS: [Val; 16] =
+    Val::new_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768]);
+
 /// A word as its low and high 16 bits.
 type Limbs<E> = [E; 2];
 
@@ -63,7 +65,7 @@ pub struct State<E> {
     d: [[E; 32]; 4],
 }
 
-impl<E: PrimeCharacteristicRing> State<E> {
+impl<E: Algebra<Val>> State<E> {
     pub fn initial(key: &[u8; 32]) -> Self {
         let [a, b, c, d] = initial_words(key);
         let limbs = |word| split(word).map(E::from_u32);
@@ -130,13 +132,19 @@ fn constrain_sum<AB: AirBuilder, const N: usize>(
     builder.assert_eq(total(1) + low_carry, sum[1].clone() + high_carry.mul_2exp_u64(16));
 }
 
-fn pack<E: PrimeCharacteristicRing>(bits: &[E; 32]) -> Limbs<E> {
-    from_fn(|limb| pack_bits_le(bits[16 * limb..][..16].iter().cloned()))
+fn pack<E: Algebra<Val>>(bits: &[E; 32]) -> Limbs<E> {
+    let halves = bits.as_chunks().0;
+    [E::mixed_dot_product(&halves[0], &BIT_WEIGHTS), E::mixed_dot_product(&halves[1], &BIT_WEIGHTS)]
 }
 
 /// `left ^ (right <<< rotation)`.
-fn xor<E: PrimeCharacteristicRing>(left: &[E; 32], right: &[E; 32], rotation: u32) -> Limbs<E> {
-    pack(&from_fn(|bit| left[bit].xor(&right[(bit + 32 - rotation as usize) % 32])))
+fn xor<E: Algebra<Val>>(left: &[E; 32], right: &[E; 32], rotation: u32) -> Limbs<E> {
+    let mut bits = right.clone();
+    bits.rotate_right(rotation as usize);
+    for (bit, left) in bits.iter_mut().zip(left) {
+        *bit = bit.xor(left);
+    }
+    pack(&bits)
 }
 
 /// The same compression on plain words, run a step at a time to fill the cells.

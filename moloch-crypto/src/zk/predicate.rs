@@ -3,9 +3,11 @@
 //! The constraints hold only if the claim does. They rely on the caller to constrain each of the predicate's cells
 //! to be a bit. They assume nothing of the limbs: each is set equal to something known to be below 2^16.
 
+use std::any::TypeId;
 use std::array::from_fn;
 
 use p3_air::AirBuilder;
+use p3_air::symbolic::SymbolicExpression;
 use p3_air::utils::pack_bits_le;
 use p3_field::{Algebra, PrimeCharacteristicRing};
 
@@ -45,7 +47,12 @@ impl<'a> Predicate<'a> {
         }
     }
 
-    pub fn constrain<AB: AirBuilder<F = Val>>(&self, builder: &mut AB, value: &[AB::Var], cells: &[AB::Var]) {
+    pub fn constrain<AB: AirBuilder<F = Val, Expr: 'static>>(
+        &self,
+        builder: &mut AB,
+        value: &[AB::Var],
+        cells: &[AB::Var],
+    ) {
         match self {
             Self::Anything => {}
             Self::Member(grid) => grid.constrain(builder, value, cells),
@@ -101,11 +108,21 @@ impl<'a> Grid<'a> {
         Self { members, rows, columns, limbs }
     }
 
-    fn constrain<AB: AirBuilder<F = Val>>(&self, builder: &mut AB, value: &[AB::Var], cells: &[AB::Var]) {
+    fn constrain<AB: AirBuilder<F = Val, Expr: 'static>>(
+        &self,
+        builder: &mut AB,
+        value: &[AB::Var],
+        cells: &[AB::Var],
+    ) {
         let cells: Vec<AB::Expr> = cells.iter().map(|&cell| cell.into()).collect();
         let (row_picks, column_picks) = cells.split_at(self.rows);
         builder.assert_one(row_picks.iter().cloned().sum::<AB::Expr>());
         builder.assert_one(column_picks.iter().cloned().sum::<AB::Expr>());
+
+        // Besides evaluating the constraints, the library builds them as trees, only to count them and find their
+        // degree. One row gives it the same answers, where the whole grid would take most of a verifier's time.
+        let only_measuring = TypeId::of::<AB::Expr>() == TypeId::of::<SymbolicExpression<Val>>();
+        let row_picks = if only_measuring { &row_picks[..1] } else { row_picks };
         for (places, &limb) in self.limbs.iter().zip(value) {
             let in_column =
                 places.chunks(self.columns).map(|row| AB::Expr::batched_linear_combination(column_picks, row));
