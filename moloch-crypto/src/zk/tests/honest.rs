@@ -54,6 +54,24 @@ fn a_proof_of_a_few_commitments_is_small() {
     assert!(proof_of(&Batch::new(actors(4096), [actor(7)]), Strength::Standard).len() < 250_000);
 }
 
+/// The fixture comes from a build with AVX2, so this also shows that a proof does not depend on how it was compiled.
+#[test]
+fn a_stored_proof_of_version_1_still_verifies() {
+    let batch = Batch::new(range(-5, 5), [integer(-5), integer(5)]);
+    assert_eq!(verify(&batch.statement(), include_bytes!("range-v1.proof")), Ok(()));
+}
+
+#[test]
+fn a_set_that_starts_with_the_absent_value_is_proven() {
+    // Zero constants fold away when the library measures the constraints, and must not change what it finds.
+    for size in BATCH_SIZES {
+        proof_of(
+            &Batch::ending_in(Claim::Member(vec![[0; 32], actor(0)]), size, actor(0), [0; 32]),
+            Strength::Standard,
+        );
+    }
+}
+
 #[test]
 fn a_statement_past_a_limit_is_refused_by_both_sides() {
     for (claim, size, error) in [
@@ -141,13 +159,14 @@ fn estimated_bits(statement: &Statement) -> usize {
 }
 
 #[test]
-fn the_estimator_gives_100_bits_to_the_smallest_and_largest_shape_of_each_layout() {
+fn the_estimator_gives_over_100_bits_to_the_smallest_and_largest_shape_of_each_layout() {
     for claim in [Claim::Knowledge, range(0, 1), actors(MAX_MEMBERS)] {
         for size in [1, MAX_NARROW_BATCH, MAX_NARROW_BATCH + 1, MAX_BATCH] {
             let batch = Batch::new(claim.clone(), vec![actor(0); size]);
             for strength in STRENGTHS {
                 let bits = estimated_bits(&Statement { strength, ..batch.statement() });
-                assert!(bits >= 100, "{bits} bits for a batch of {size}, {strength:?}");
+                let documented = if strength == Strength::Standard { 102 } else { 103 };
+                assert_eq!(bits, documented, "a batch of {size}, {strength:?}");
             }
         }
     }
