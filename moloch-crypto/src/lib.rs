@@ -9,6 +9,8 @@ mod secret;
 pub mod shamir;
 mod signature;
 pub mod tag;
+#[cfg(feature = "zk")]
+pub mod zk;
 
 pub use hash::{Domain, Hash};
 pub use kem::{DecapsulationKey, EncapsulationKey, Suite};
