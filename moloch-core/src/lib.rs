@@ -1,8 +1,51 @@
 //! Seal, record, search and prove audit events on a Moloch chain.
+//!
+//! A [`Client`] checks all that a [`Ledger`] says. A [`Writer`] records events through it, a [`Reader`] searches and
+//! opens them, and a [`Proof`] shows them to an auditor who has only the [`Trust`] file.
 
+mod block;
+mod bundle;
+mod checkpoint;
+mod client;
+pub mod codec;
+mod domains;
+mod error;
 mod event;
+mod field;
+mod governance;
+mod holocrypt;
+mod ids;
+mod keys;
+mod ledger;
 pub mod limits;
+mod note;
+mod receipt;
+mod system;
+mod text_file;
 mod time;
+mod trust;
+mod writer;
 
+pub use block::{Block, BlockFront, BlockHeader, Entry, EntryKind};
+pub use bundle::{Bundle, BundleHeader, Column, Origin, describe_span};
+pub use checkpoint::{Checkpoint, TreeHead};
+pub use client::{Client, View};
+pub use domains::Domains;
+pub use error::{Checked, Error, Refusal, Result};
 pub use event::{Event, InvalidEvent, Outcome, Value};
+pub use field::{Field, Fields, Layout};
+pub use governance::{
+    Act, Change, Compartment, EVERYONE, Genesis, Governance, ListedKey, Order, Policy, PolicyVersion, Proposal,
+};
+pub use holocrypt::{Batch, CheckedBundle, Rows, Scalar, ScalarTags, Sealed, Sealer, Session};
+pub use ids::{
+    ChainId, EventId, EventIndex, Fingerprint, Height, KeyNumber, LogSize, PolicyNumber, SessionId, StreamId,
+};
+pub use keys::{Key, KeyFile, Level, PublicKey, Role, check_name};
+pub use ledger::{Acknowledgement, Condition, Excerpt, Head, Ledger, Page, Search, StreamBundle, Subject};
+pub use note::VerifierKey;
+pub use receipt::{BundleReceipt, Receipt};
+pub use system::{Approval, Grant, Read, Request, Statement};
 pub use time::{InvalidTime, Time};
+pub use trust::{Epoch, Trust, Validator};
+pub use writer::{Landed, Pending, Stream, Writer};

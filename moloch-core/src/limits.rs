@@ -26,7 +26,17 @@ pub const MAX_NAME_BYTES: usize = 64;
 pub const MAX_COMPARTMENTS: usize = 7;
 /// The most readers of a compartment.
 pub const MAX_READERS: usize = 64;
-/// The most custodians of a compartment.
-pub const MAX_CUSTODIANS: usize = 16;
+/// The most custodians of a policy, over all its compartments.
+pub const MAX_CUSTODIANS: usize = 24;
 /// The longest signed note.
 pub const MAX_NOTE_BYTES: usize = 1 << 20;
+/// The longest reason for an erasure, a hold or a release.
+pub const MAX_REASON_BYTES: usize = 1024;
+/// The most ranges of indexes in one admin act or search.
+pub const MAX_RANGES: usize = 100_000;
+/// The most events in one request for release.
+pub const MAX_REQUEST_EVENTS: usize = 10_000;
+/// The most events in one page of a search.
+pub const MAX_PAGE_EVENTS: usize = 8192;
+/// The most log entries in one answer.
+pub const MAX_ENTRIES: usize = 65_536;

@@ -56,3 +56,23 @@ pub fn random<const N: usize>() -> [u8; N] {
 pub fn fill_random(bytes: &mut [u8]) {
     rand::rand_core::UnwrapErr(rand::rngs::SysRng).fill_bytes(bytes);
 }
+
+/// Many secrets in a row, such as a batch's keys, overwritten together on drop. Growing it past its capacity would
+/// leave a copy behind.
+pub struct Wiped<T: Copy + Default>(pub Vec<T>);
+
+impl<T: Copy + Default> std::ops::Deref for Wiped<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T: Copy + Default> Drop for Wiped<T> {
+    fn drop(&mut self) {
+        // Zeroizing byte by byte would cost more than deriving the keys did.
+        self.0.fill(T::default());
+        zeroize::optimization_barrier(self.0.as_slice());
+    }
+}

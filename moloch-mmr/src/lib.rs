@@ -95,3 +95,13 @@ fn split(span: Range<u64>) -> (Range<u64>, Range<u64>) {
     let middle = span.start + (1 << (span.end - span.start - 1).ilog2());
     (span.start..middle, middle..span.end)
 }
+
+impl<M: Merge> Merge for &M {
+    fn parent(&self, siblings: &[Hash; 2]) -> Hash {
+        M::parent(self, siblings)
+    }
+
+    fn parents(&self, pairs: &[[Hash; 2]], parents: &mut Vec<Hash>) {
+        M::parents(self, pairs, parents);
+    }
+}

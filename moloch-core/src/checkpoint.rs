@@ -1,0 +1,153 @@
+//! Checkpoints: the log's size and root in a signed note, by C2SP's tlog-checkpoint and tlog-cosignature.
+
+use std::{ops::Range, sync::Arc};
+
+use base64::prelude::*;
+use moloch_crypto::{Algorithm, BadSignature, Hash};
+use moloch_mmr::{InvalidProof, Rfc6962, consistency, inclusion};
+
+use crate::{
+    Checked, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
+    codec::{Malformed, Wire},
+    note::Note,
+    trust::Validator,
+};
+
+/// A size and root of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TreeHead {
+    /// The number of entries.
+    pub size: LogSize,
+    /// Their root.
+    pub root: Hash,
+}
+crate::wire!(struct TreeHead { size, root });
+
+impl TreeHead {
+    /// Checks that the log has these leaf hashes at these indexes.
+    pub fn includes(&self, indexes: &[Range<u64>], leaves: &[Hash], path: &[Hash]) -> Result<(), InvalidProof> {
+        inclusion::verify(&Rfc6962, self.size.0, indexes, leaves, path, &self.root)
+    }
+
+    /// Checks that the log starts with the `older` one.
+    pub fn extends(&self, older: &TreeHead, path: &[Hash]) -> Result<()> {
+        check!(
+            older.size <= self.size,
+            "the log has {} entries, but had {} before: it was rolled back",
+            self.size,
+            older.size
+        );
+        consistency::verify(&Rfc6962, (older.size.0, &older.root), (self.size.0, &self.root), path).map_err(|_| {
+            Error::Check(format!(
+                "the log does not extend the checkpoint of size {}: its history was rewritten",
+                older.size
+            ))
+        })
+    }
+
+    /// Reads a checkpoint's origin and head, and checks no signature.
+    pub fn claimed_by(note: &str) -> Result<(&str, TreeHead), Malformed> {
+        let parse = || {
+            let mut lines = note.split('\n');
+            let (origin, size, root) = (lines.next()?, lines.next()?.parse().ok()?, lines.next()?);
+            Some((origin, TreeHead { size, root: BASE64_STANDARD.decode(root).ok()?.try_into().ok()? }))
+        };
+        parse().ok_or(Malformed("it does not start with an origin, a size and a root"))
+    }
+
+    fn text(&self, origin: &str) -> String {
+        format!("{origin}\n{}\n{}\n", self.size, BASE64_STANDARD.encode(self.root))
+    }
+
+    /// What an ML-DSA cosignature signs.
+    fn cosigned_message(&self, origin: &str, cosigner: &str, seconds: u64) -> Vec<u8> {
+        let short = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
+        let subtree = (0u64, *self).encode();
+        [b"subtree/v1\n\0", &short(cosigner)[..], &seconds.to_be_bytes(), &short(origin), &subtree].concat()
+    }
+}
+
+/// A final checkpoint: one that more than two thirds of its epoch's validators have cosigned.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    head: TreeHead,
+    note: Arc<str>,
+    signed: Time,
+}
+
+impl Checkpoint {
+    /// Checks a note. As the standard has it, signatures of unknown keys are passed over, and left out of the result.
+    pub fn verify(note: &str, trust: &Trust) -> Result<Checkpoint> {
+        let parsed = Note::parse(note).checking("the checkpoint is malformed")?;
+        let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
+        check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
+        check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
+        let validators = trust.epoch(head.size).map_or(&[][..], |epoch| &epoch.validators);
+
+        let (mut known, mut times) = (format!("{}\n", parsed.text), Vec::new());
+        for validator in validators {
+            let mut cosigned = Vec::new();
+            for key in [&validator.verifier_key].into_iter().chain(&validator.cosigner_keys) {
+                if let Some(line) = parsed.signatures.iter().find(|line| key.made(line)) {
+                    let time = verify_line(key, origin, &head, &line.signature);
+                    cosigned.extend(time.checking(format_args!("the checkpoint, as signed by {}", validator.name))?);
+                    known += &key.line(&line.signature);
+                }
+            }
+            times.extend(cosigned.iter().max().filter(|_| cosigned.len() == validator.cosigner_keys.len()));
+        }
+        let (signers, all) = (times.len(), validators.len());
+        check!(3 * signers > 2 * all, "the checkpoint is not final: {signers} of its {all} validators cosigned it");
+        Ok(Checkpoint { head, note: known.into(), signed: times.into_iter().max().expect("someone cosigned") })
+    }
+
+    /// The note with which the only validator of a chain makes `head` final. The log must be on disk by now.
+    pub fn sign(head: TreeHead, trust: &Trust, validator: &Key, now: Time) -> String {
+        let (origin, signing) = (trust.origin(), validator.signing());
+        let keys = Validator::new(origin, trust.level(), validator.public());
+        let (text, seconds) = (head.text(origin), (now.nanos() / 1_000_000_000).max(1) as u64);
+        let mut note =
+            format!("{text}\n{}", keys.verifier_key.line(&signing.sign_plain(Algorithm::Ed25519, text.as_bytes())));
+        for key in &keys.cosigner_keys {
+            let signature = signing.sign_plain(key.algorithm, &head.cosigned_message(origin, &key.name, seconds));
+            note += &key.line(&[&seconds.to_be_bytes()[..], &signature].concat());
+        }
+        note
+    }
+
+    /// The log's size and root.
+    pub fn head(&self) -> &TreeHead {
+        &self.head
+    }
+
+    /// The log's size.
+    pub fn size(&self) -> LogSize {
+        self.head.size
+    }
+
+    /// The signed note, with only the signatures that were checked.
+    pub fn note(&self) -> &str {
+        &self.note
+    }
+
+    /// When the last validator says that it cosigned, to the second.
+    pub fn signed(&self) -> Time {
+        self.signed
+    }
+}
+
+/// Checks one signature line, and gives its time if it is a cosignature.
+fn verify_line(
+    key: &VerifierKey,
+    origin: &str,
+    head: &TreeHead,
+    mut signature: &[u8],
+) -> Result<Option<Time>, BadSignature> {
+    if key.algorithm == Algorithm::Ed25519 {
+        return key.algorithm.verify(&key.key, head.text(origin).as_bytes(), signature).map(|()| None);
+    }
+    let seconds = u64::take(&mut signature).or(Err(BadSignature))?;
+    key.algorithm.verify(&key.key, &head.cosigned_message(origin, &key.name, seconds), signature)?;
+    let nanos = i64::try_from(seconds).or(Err(BadSignature))?.saturating_mul(1_000_000_000);
+    Ok(Some(Time::from_nanos(nanos)))
+}

@@ -1,0 +1,253 @@
+//! A view of a chain that believes nothing its ledger says.
+//!
+//! It keeps its newest checkpoint and demands that every other be consistent with it. It takes keys and policies only
+//! from admin acts that it has checked from the genesis, up to the one that the checkpoint's last block names.
+
+use std::{
+    ops::Range,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use moloch_crypto::Hash;
+use moloch_mmr::{inclusion, root_of};
+use parking_lot::Mutex;
+
+use crate::{
+    BlockHeader, Bundle, BundleReceipt, Checked, Checkpoint, Domains, Entry, Error, EventIndex, Governance, Head,
+    KeyNumber, Ledger, LogSize, Result, StreamBundle, StreamId, TreeHead, Trust, check,
+};
+
+/// How long a write is tried again while the chain is unavailable, unless set otherwise.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A checked connection to a chain. Clones share what they have seen.
+#[derive(Clone)]
+pub struct Client {
+    ledger: Arc<dyn Ledger>,
+    trust: Arc<Trust>,
+    newest: Arc<Mutex<Arc<View>>>,
+    patience: Duration,
+}
+
+/// A chain as of one checkpoint.
+#[derive(Debug)]
+pub struct View {
+    /// The checkpoint.
+    pub checkpoint: Checkpoint,
+    /// The header of its last block.
+    pub header: BlockHeader,
+    /// The keys and policies, at least as new as the checkpoint.
+    pub governance: Arc<Governance>,
+}
+
+impl Client {
+    /// Fetches and checks the chain's newest checkpoint and its admin acts.
+    pub fn new(ledger: Arc<dyn Ledger>, trust: impl Into<Arc<Trust>>) -> Result<Client> {
+        let trust = trust.into();
+        let head = ledger.head(LogSize(0), Duration::ZERO)?;
+        let checkpoint = verify_head(&head, &trust)?;
+        let governance = catch_up(&*ledger, &trust, Arc::default(), &head.header)?;
+        let newest = Arc::new(Mutex::new(Arc::new(View { checkpoint, header: head.header, governance })));
+        Ok(Client { ledger, trust, newest, patience: PATIENCE })
+    }
+
+    /// Sets how long a write is tried again while the chain is unavailable.
+    pub fn with_patience(self, patience: Duration) -> Client {
+        Client { patience, ..self }
+    }
+
+    /// The ledger itself, whose answers are unchecked.
+    pub fn ledger(&self) -> &Arc<dyn Ledger> {
+        &self.ledger
+    }
+
+    /// The trust file.
+    pub fn trust(&self) -> &Arc<Trust> {
+        &self.trust
+    }
+
+    pub(crate) fn domains(&self) -> &Domains {
+        self.trust.domains()
+    }
+
+    /// The newest view so far.
+    pub fn view(&self) -> Arc<View> {
+        self.newest.lock().clone()
+    }
+
+    /// Asks for the newest view, which covers every event that has a receipt.
+    pub fn sync(&self) -> Result<Arc<View>> {
+        self.wait(Duration::ZERO)
+    }
+
+    /// The newest view, once the log has grown or this long has passed.
+    pub fn wait(&self, at_most: Duration) -> Result<Arc<View>> {
+        let known = self.view();
+        self.accept(self.ledger.head(known.checkpoint.size(), at_most)?, &known)
+    }
+
+    /// Checks that the chain extends a checkpoint kept from earlier, and gives the proof.
+    pub fn extends(&self, kept: &Checkpoint) -> Result<(Arc<View>, Vec<Hash>)> {
+        let view = self.sync()?;
+        let path = self.consistency(kept.head(), view.checkpoint.head())?;
+        Ok((view, path))
+    }
+
+    fn consistency(&self, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
+        let path = if old.size < new.size { self.ledger.consistency(old.size, new.size)? } else { Vec::new() };
+        new.extends(old, &path).map(|()| path)
+    }
+
+    /// Checks the answer to a call that was made when `known` was our newest view.
+    fn accept(&self, head: Head, known: &View) -> Result<Arc<View>> {
+        let mut newest = self.newest.lock();
+        if TreeHead::claimed_by(&head.note).is_ok_and(|(_, claimed)| claimed == *newest.checkpoint.head()) {
+            return Ok(newest.clone());
+        }
+        let checkpoint = verify_head(&head, &self.trust)?;
+        checkpoint.head().extends(known.checkpoint.head(), &head.consistency)?;
+        // Another call may have moved us on meanwhile, to either side of this answer.
+        if newest.checkpoint.size() != known.checkpoint.size() {
+            let mut both = [newest.checkpoint.head(), checkpoint.head()];
+            both.sort_by_key(|head| head.size);
+            self.consistency(both[0], both[1])?;
+        }
+        let governance = catch_up(&*self.ledger, &self.trust, newest.governance.clone(), &head.header)?;
+        let view = Arc::new(View { checkpoint, header: head.header, governance });
+        if view.checkpoint.size() > newest.checkpoint.size() {
+            *newest = view.clone();
+        }
+        Ok(view)
+    }
+
+    /// Submits a bundle and checks its receipt. It is sent again after a passing fault, and lands once.
+    pub fn submit(&self, bundle: &Bundle) -> Result<BundleReceipt> {
+        let (deadline, mut pause, mut in_doubt) = (Instant::now() + self.patience, Duration::from_millis(10), false);
+        loop {
+            match self.submit_once(bundle) {
+                Err(error @ (Error::Unavailable(_) | Error::Uncertain(_))) => {
+                    in_doubt |= matches!(error, Error::Uncertain(_));
+                    if Instant::now() + pause > deadline {
+                        return Err(match error {
+                            Error::Unavailable(why) if in_doubt => Error::Uncertain(why),
+                            error => error,
+                        });
+                    }
+                    thread::sleep(pause);
+                    pause = (pause * 2).min(Duration::from_secs(1));
+                }
+                // These say nothing of the earlier attempt. A refusal does: a bundle that landed is never refused.
+                Err(error @ (Error::Halted(_) | Error::Denied(_))) if in_doubt => {
+                    return Err(Error::Uncertain(error.to_string()));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn submit_once(&self, bundle: &Bundle) -> Result<BundleReceipt> {
+        let known = self.view();
+        let answer = self.ledger.submit(bundle, known.checkpoint.size())?;
+        let view = self.accept(answer.head, &known).map_err(|error| match error {
+            Error::Check(_) => error,
+            unchecked => Error::Uncertain(unchecked.to_string()),
+        })?;
+        let ids = bundle.unchecked_ids().checking("the bundle")?.to_vec();
+        BundleReceipt::verify(bundle.header().origin.kind, answer.first, ids, answer.path, view.checkpoint.clone())
+    }
+
+    /// Entries of the log, checked against a view.
+    pub fn entries(&self, view: &View, indexes: Range<u64>) -> Result<(Vec<Entry>, Vec<Hash>)> {
+        let spans = [indexes.clone()];
+        if !inclusion::fit(view.checkpoint.size().0, &spans) {
+            return Err(Error::Input(format!(
+                "there is no entry {}: the log has {}",
+                indexes.end.saturating_sub(1),
+                view.checkpoint.size()
+            )));
+        }
+        let (entries, path) = (self.ledger.entries(indexes)?, self.ledger.inclusion(&spans, view.checkpoint.size())?);
+        let leaves: Vec<Hash> = entries.iter().map(|entry| entry.kind.leaf(&entry.hash)).collect();
+        view.checkpoint
+            .head()
+            .includes(&spans, &leaves, &path)
+            .checking("the entries that the node gave are not in its log")?;
+        Ok((entries, path))
+    }
+
+    /// Every bundle of a stream. They link up, and the last is checked to be signed and in the log.
+    pub(crate) fn stream(&self, writer: KeyNumber, stream: StreamId) -> Result<Vec<StreamBundle>> {
+        let (mut bundles, mut position, mut previous) = (Vec::new(), 0, [0; 32]);
+        loop {
+            let more = self.ledger.stream(writer, stream, position)?;
+            if more.is_empty() {
+                break;
+            }
+            for bundle in more {
+                let header = &bundle.header;
+                let follows = (header.writer, header.origin.stream, header.origin.position, header.previous)
+                    == (writer, stream, position, previous);
+                check!(follows && header.count > 0, "the node's account of a stream does not link up");
+                (position, previous) = (header.end(), header.hash(self.domains()));
+                bundles.push(bundle);
+            }
+        }
+        bundles.last().map(|last| self.receipt_of(last)).transpose()?;
+        Ok(bundles)
+    }
+
+    /// A fresh receipt for a bundle that landed earlier.
+    pub(crate) fn receipt_of(&self, bundle: &StreamBundle) -> Result<BundleReceipt> {
+        let (view, header) = (self.sync()?, &bundle.header);
+        let signer = view.governance.key(header.origin.key).filter(|listed| listed.holder == header.writer);
+        let signed = signer
+            .is_some_and(|listed| listed.key.verifying.verify(&header.hash(self.domains()), &bundle.signature).is_ok());
+        let span = bundle.first.span(header.count as usize);
+        check!(
+            signed && span.end <= view.checkpoint.size().0,
+            "the node's account of a stream is not what its writer signed"
+        );
+        let (entries, path) = self.entries(&view, span)?;
+        let ids: Vec<Hash> = entries.iter().map(|entry| entry.hash).collect();
+        check!(
+            root_of(&self.domains().tree, &ids) == Some(header.root),
+            "the node's account of a stream is not what its log holds"
+        );
+        BundleReceipt::verify(header.origin.kind, EventIndex(bundle.first.0), ids, path, view.checkpoint.clone())
+    }
+}
+
+fn verify_head(head: &Head, trust: &Trust) -> Result<Checkpoint> {
+    let checkpoint = Checkpoint::verify(&head.note, trust)?;
+    check!(head.header.size() == checkpoint.size(), "the node gave a block header that does not end its log");
+    let leaf = [head.header.leaf(trust.domains())];
+    checkpoint
+        .head()
+        .includes(&[head.header.index().span(1)], &leaf, &head.path)
+        .checking("the node's last block header is not in its log")?;
+    Ok(checkpoint)
+}
+
+/// Applies acts until the governance has reached the one that `header` names.
+fn catch_up(
+    ledger: &dyn Ledger,
+    trust: &Trust,
+    mut governance: Arc<Governance>,
+    header: &BlockHeader,
+) -> Result<Arc<Governance>> {
+    if governance.act_count() > header.acts {
+        return Ok(governance);
+    }
+    while governance.act_count() < header.acts {
+        let acts = ledger.acts(governance.act_count())?;
+        check!(!acts.is_empty(), "the node withholds admin act {}", governance.act_count());
+        let missing = (header.acts - governance.act_count()) as usize;
+        let applied = acts.into_iter().take(missing).try_fold(Arc::unwrap_or_clone(governance), Governance::apply);
+        governance = Arc::new(applied.checking("the node gave a false admin act")?);
+    }
+    check!(governance.chain() == trust.chain(), "the node's admin acts are those of another chain");
+    check!(governance.newest_act() == header.newest_act, "the node's admin acts are not those that its log names");
+    Ok(governance)
+}

@@ -1,0 +1,163 @@
+//! The fields of an event, and where a policy puts each.
+
+use std::{fmt, str::FromStr};
+
+use crate::{
+    codec::{Malformed, Wire},
+    limits::*,
+    wire,
+};
+
+/// A field of an event. Its number is its place in the event's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(into = "&str", try_from = "String")]
+pub enum Field {
+    /// When it happened.
+    Time,
+    /// Its type.
+    Type,
+    /// Who did it.
+    Actor,
+    /// What it was done to.
+    Resource,
+    /// How it went.
+    Outcome,
+    /// The source record, or any other bytes.
+    Metadata,
+    /// The attributes' values. Their names are always public.
+    Attributes,
+}
+wire!(enum Field { 0 => Time, 1 => Type, 2 => Actor, 3 => Resource, 4 => Outcome, 5 => Metadata, 6 => Attributes });
+
+impl Field {
+    /// Every field, in order.
+    pub const ALL: [Field; 7] =
+        [Field::Time, Field::Type, Field::Actor, Field::Resource, Field::Outcome, Field::Metadata, Field::Attributes];
+    /// The fields that hold one small value.
+    pub const SCALARS: [Field; 5] = [Field::Time, Field::Type, Field::Actor, Field::Resource, Field::Outcome];
+
+    /// The field's name, in lower case.
+    pub fn name(self) -> &'static str {
+        ["time", "type", "actor", "resource", "outcome", "metadata", "attributes"][self as usize]
+    }
+
+    /// Whether a search can ask for one value of it.
+    pub fn can_be_tagged(self) -> bool {
+        !matches!(self, Field::Time | Field::Metadata)
+    }
+}
+
+impl FromStr for Field {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Field, String> {
+        let unknown = || format!("{name:?} is not one of {}", Field::ALL.map(Field::name).join(", "));
+        Field::ALL.into_iter().find(|field| field.name().eq_ignore_ascii_case(name)).ok_or_else(unknown)
+    }
+}
+
+impl TryFrom<String> for Field {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Field, String> {
+        name.parse()
+    }
+}
+
+impl From<Field> for &str {
+    fn from(field: Field) -> Self {
+        field.name()
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A set of fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fields(u8);
+
+impl Fields {
+    /// Whether the field is in the set.
+    #[inline]
+    pub fn contains(self, field: Field) -> bool {
+        self.0 >> field as u8 & 1 == 1
+    }
+
+    /// Whether the set is empty.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The fields, in order.
+    pub fn iter(self) -> impl Iterator<Item = Field> + Clone {
+        Field::ALL.into_iter().filter(move |field| self.contains(*field))
+    }
+}
+
+impl FromIterator<Field> for Fields {
+    fn from_iter<I: IntoIterator<Item = Field>>(fields: I) -> Fields {
+        Fields(fields.into_iter().fold(0, |bits, field| bits | 1 << field as u8))
+    }
+}
+
+/// What a policy does with each field: all that it takes to read a bundle's columns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    /// For each field, 0 if it is public, or its compartment plus one.
+    pub(crate) places: [u8; 7],
+    pub(crate) tagged: Fields,
+    /// For each compartment, its number of custodians, or 0 if it has readers.
+    pub(crate) custodians: [u8; MAX_COMPARTMENTS],
+}
+
+impl Layout {
+    /// The compartment that seals the field, unless it is public.
+    #[inline]
+    pub fn compartment(&self, field: Field) -> Option<usize> {
+        usize::from(self.places[field as usize]).checked_sub(1)
+    }
+
+    /// Whether the field is stored in the clear.
+    #[inline]
+    pub fn is_public(&self, field: Field) -> bool {
+        self.places[field as usize] == 0
+    }
+
+    /// Whether the field has search tags.
+    #[inline]
+    pub fn is_tagged(&self, field: Field) -> bool {
+        self.tagged.contains(field)
+    }
+
+    /// The number of compartments.
+    pub fn compartments(&self) -> usize {
+        self.places.into_iter().max().unwrap_or(0).into()
+    }
+
+    /// The fields, other than the metadata, that share a compartment's box.
+    pub(crate) fn boxed(&self, compartment: usize) -> Fields {
+        let boxed = |field: &Field| *field != Field::Metadata && self.compartment(*field) == Some(compartment);
+        Field::ALL.into_iter().filter(boxed).collect()
+    }
+}
+
+impl Wire for Layout {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.places, (self.tagged.0, self.custodians)).put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Layout, Malformed> {
+        let layout =
+            Layout { places: Wire::take(input)?, tagged: Fields(u8::take(input)?), custodians: Wire::take(input)? };
+        let holds = layout.compartments() <= MAX_COMPARTMENTS
+            && layout.tagged.0 < 1 << 7
+            && layout.tagged.iter().all(|field| field.can_be_tagged() && !layout.is_public(field))
+            && layout.custodians[layout.compartments()..].iter().all(|count| *count == 0)
+            && layout.custodians.into_iter().map(usize::from).sum::<usize>() <= MAX_CUSTODIANS;
+        Malformed::unless(holds, "its layout is not that of any policy").map(|()| layout)
+    }
+}

@@ -1,0 +1,97 @@
+//! Events in the clear, packed for sealing, and kept until their receipt in case they must be sealed again.
+
+use super::scalar::{Plain, Scalar, encode_names};
+use crate::{Event, InvalidEvent, Time, limits::MAX_ATTRIBUTES};
+
+/// Enough to make a signature's cost vanish, and little enough to stay in the processor's cache.
+const FULL_EVENTS: usize = 1024;
+const FULL_BYTES: usize = 1280 << 10;
+/// What sealing adds for an attribute.
+const ATTRIBUTE_OVERHEAD_BYTES: usize = 36;
+
+/// The events of one bundle, before sealing.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    /// Where each event's scalars, names, values and metadata start, and where it ends.
+    bounds: Vec<[u32; 5]>,
+    attributes: usize,
+}
+
+impl Batch {
+    /// An empty batch with room for this many bytes of events.
+    pub fn with_capacity(bytes: usize) -> Batch {
+        Batch { bytes: Vec::with_capacity(bytes), ..Batch::default() }
+    }
+
+    /// The number of events.
+    pub fn len(&self) -> usize {
+        self.bounds.len()
+    }
+
+    /// Whether it has no events.
+    pub fn is_empty(&self) -> bool {
+        self.bounds.is_empty()
+    }
+
+    /// Whether the next event belongs in another batch.
+    pub fn is_full(&self) -> bool {
+        self.len() >= FULL_EVENTS || self.bytes.len() + self.attributes * ATTRIBUTE_OVERHEAD_BYTES >= FULL_BYTES
+    }
+
+    /// The bytes that its events take.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Adds an event.
+    ///
+    /// # Panics
+    /// If the batch [is full](Self::is_full).
+    pub fn push(&mut self, event: &Event<'_>) -> Result<(), InvalidEvent> {
+        assert!(!self.is_full(), "a full batch takes no more events, or its bundle could pass the limit");
+        event.check()?;
+        let out = &mut self.bytes;
+        let start = out.len();
+        fn text(text: Option<&str>) -> Scalar<'_> {
+            text.map_or(Scalar::Absent, |text| Scalar::Text(text.as_bytes()))
+        }
+        Scalar::Integer(event.time.unwrap_or_else(Time::now).nanos()).put(out);
+        for field in [Some(&*event.kind), event.actor.as_deref(), event.resource.as_deref()] {
+            text(field).put(out);
+        }
+        Scalar::Integer(event.outcome as i64).put(out);
+
+        let mut order: [u8; MAX_ATTRIBUTES] = std::array::from_fn(|at| at as u8);
+        let order = &mut order[..event.attributes.len()];
+        order.sort_unstable_by_key(|at| &event.attributes[usize::from(*at)].0);
+        let sorted = order.iter().map(|at| &event.attributes[usize::from(*at)]);
+        let names = out.len();
+        encode_names(sorted.clone().map(|(name, _)| &**name), out);
+        let values = out.len();
+        sorted.for_each(|(_, value)| Scalar::from(value).put(out));
+        let metadata = out.len();
+        out.extend_from_slice(&event.metadata);
+        self.bounds.push([start, names, values, metadata, out.len()].map(|bound| bound as u32));
+        self.attributes += event.attributes.len();
+        Ok(())
+    }
+
+    pub(super) fn plain(&self, row: usize) -> Plain<'_> {
+        let mut scalars = self.part(row, 0);
+        let scalars = [(); 5].map(|()| Scalar::take(&mut scalars).expect("the batch wrote five scalars"));
+        Plain { scalars, names: self.part(row, 1), values: self.part(row, 2) }
+    }
+
+    pub(super) fn metadata(&self, row: usize) -> &[u8] {
+        self.part(row, 3)
+    }
+
+    pub(super) fn attribute_count(&self) -> usize {
+        self.attributes
+    }
+
+    fn part(&self, row: usize, part: usize) -> &[u8] {
+        &self.bytes[self.bounds[row][part] as usize..self.bounds[row][part + 1] as usize]
+    }
+}

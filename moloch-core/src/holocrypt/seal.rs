@@ -1,0 +1,224 @@
+//! Seals a batch of events into a bundle's columns.
+
+use std::sync::Arc;
+
+use moloch_crypto::{Hash, Wiped, aead, fill_random, hash::pad};
+use moloch_mmr::root_of;
+
+use super::{
+    Batch, EventKeys, Identified, Rows, Session, SessionSecret,
+    columns::{Columns, Geometry},
+    commit::{FIELDS_KEY_SLOT, METADATA_KEY_SLOT, expand, hide},
+    scalar::Plain,
+    shares,
+};
+use crate::{
+    Bundle, BundleHeader, Column, Domains, EntryKind, Error, Field, Governance, Key, KeyNumber, Layout, Origin,
+    PolicyNumber, PolicyVersion, Result, Role, SessionId, StreamId, bundle::Draft,
+};
+
+/// A writer's open session. Once it is dropped, the writer cannot open what it sealed.
+pub struct Sealer {
+    /// Lacks only the stream and the position.
+    origin: Origin,
+    writer: KeyNumber,
+    policy: Option<Arc<PolicyVersion>>,
+    session: Option<Session>,
+    secrets: Vec<SessionSecret>,
+}
+
+/// Sealed events that wait for their place after the stream's previous bundle, and for a signature.
+pub struct Sealed<'a> {
+    sealer: &'a Sealer,
+    origin: Origin,
+    draft: Draft,
+    count: u32,
+    root: Hash,
+}
+
+impl Sealer {
+    /// Starts a session of `key` under the newest version of a policy, or of the chain's default.
+    pub fn start(domains: &Domains, governance: &Governance, key: &Key, policy: Option<&str>) -> Result<Sealer> {
+        let (listed, policy) = (governance.in_force(key.public())?, governance.policy(policy)?);
+        let (name, role) = (&listed.key.name, listed.key.role);
+        if role != Role::Writer || !policy.policy.admits(name) {
+            return Err(Error::Denied(format!(
+                "the {role} {name} may not write under the policy {}",
+                policy.policy.name
+            )));
+        }
+        let (session, secrets) = Session::start(governance, listed.number, policy);
+        let id = session.id(domains);
+        let origin = Origin {
+            kind: EntryKind::User,
+            policy: policy.number,
+            layout: policy.layout,
+            session: id,
+            ..system_origin(listed.number)
+        };
+        let secrets = secrets.into_iter().map(|held| SessionSecret::new(domains, id, held)).collect();
+        Ok(Sealer { origin, writer: listed.holder, policy: Some(policy.clone()), session: Some(session), secrets })
+    }
+
+    /// Makes system events, which are public and have no session.
+    pub(crate) fn system(key: KeyNumber, writer: KeyNumber) -> Sealer {
+        Sealer { origin: system_origin(key), writer, policy: None, session: None, secrets: Vec::new() }
+    }
+
+    /// The policy version that it seals under.
+    pub fn policy(&self) -> PolicyNumber {
+        self.origin.policy
+    }
+
+    /// The session's id.
+    pub fn session(&self) -> SessionId {
+        self.origin.session
+    }
+
+    /// Seals a batch, which must not be empty, for a position in a stream.
+    pub fn seal(&self, domains: &Domains, stream: StreamId, position: u64, batch: &Batch) -> Sealed<'_> {
+        let origin = Origin { stream, position, ..self.origin };
+        let (layout, count) = (&origin.layout, batch.len());
+        let geometry = Geometry::of(layout);
+        let events: Vec<Plain<'_>> = (0..count).map(|row| batch.plain(row)).collect();
+
+        let mut out = Columns::default();
+        out.nonces = vec![[0; 16]; count];
+        fill_random(out.nonces.as_flattened_mut());
+        out.hidden = vec![0; count * geometry.hidden_bytes];
+        out.tags = vec![0; count * geometry.tag_bytes];
+        // The other columns are laid down behind the boxes, so this is room for the whole bundle.
+        let row_bytes = 128 + 96 * geometry.boxes + geometry.hidden_bytes;
+        out.boxes.reserve(batch.bytes() + count * row_bytes + 36 * batch.attribute_count() + 512);
+
+        let (mut field_keys, mut metadata_keys) = (Vec::new(), Wiped(Vec::new()));
+        for compartment in 0..layout.compartments() {
+            let keys = self.event_keys(domains, &origin, &geometry, compartment, &mut out);
+            if layout.compartment(Field::Metadata) == Some(compartment) {
+                metadata_keys = expand(domains, &keys.keys, METADATA_KEY_SLOT);
+            }
+            if geometry.box_of[compartment].is_some() {
+                field_keys.push((
+                    layout.boxed(compartment).iter().collect::<Vec<_>>(),
+                    expand(domains, &keys.keys, FIELDS_KEY_SLOT),
+                ));
+            }
+            let hidden = hide(domains, (layout, compartment), &keys, &metadata_keys, &events, &out.nonces);
+            store_hidden(&mut out, (layout, compartment), &geometry, &events, hidden);
+        }
+
+        for (row, event) in events.iter().enumerate() {
+            out.push_public(layout, |field| event.scalars[field as usize], event.names);
+            if layout.is_public(Field::Attributes) {
+                event.attributes().for_each(|(_, value)| out.push_public_attribute(value));
+            }
+            for (fields, keys) in &field_keys {
+                let start = out.boxes.len();
+                for field in fields {
+                    match field {
+                        Field::Attributes => out.boxes.extend_from_slice(event.values),
+                        _ => event.scalars[*field as usize].put(&mut out.boxes),
+                    }
+                }
+                aead::seal(&keys[row], &mut out.boxes, start);
+                out.end_box(start);
+            }
+            let start = out.boxes.len();
+            out.boxes.extend_from_slice(batch.metadata(row));
+            match metadata_keys.get(row) {
+                Some(key) => aead::seal(key, &mut out.boxes, start),
+                None => pad(&mut out.boxes, start, 0),
+            }
+            out.end_box(start);
+        }
+
+        let mut draft = out.into_draft(&[]);
+        let rows = Rows::from_columns(*layout, (0..count as u32).collect(), |column| draft.column(column));
+        let ids = Identified::new(domains, &origin, &rows.expect("the columns were just written")).ids;
+        draft.push(Column::Ids, &[ids.as_flattened()]);
+        let root = root_of(&domains.tree, &ids).expect("a bundle has events");
+        Sealed { sealer: self, origin, draft, count: count as u32, root }
+    }
+
+    /// A compartment's event keys. Those of custodians are dealt, and their shares stored.
+    fn event_keys(
+        &self,
+        domains: &Domains,
+        origin: &Origin,
+        geometry: &Geometry,
+        compartment: usize,
+        out: &mut Columns<'_>,
+    ) -> EventKeys<'_> {
+        let secrets: Vec<&SessionSecret> =
+            self.secrets.iter().filter(|secret| usize::from(secret.held.compartment) == compartment).collect();
+        let Some(threshold) = self.policy.as_ref().and_then(|policy| policy.threshold(compartment)) else {
+            return EventKeys { keys: secrets[0].event_keys(origin, 0.., &out.nonces), session: Some(secrets[0]) };
+        };
+        let (keys, dealt) = shares::deal(domains, threshold, &secrets, origin, &out.nonces);
+        for (row, hidden) in out.hidden.chunks_exact_mut(geometry.hidden_bytes).enumerate() {
+            let slots = hidden[geometry.shares_at[compartment]..].as_chunks_mut().0;
+            slots.iter_mut().zip(&dealt).for_each(|(slot, shares)| *slot = shares[row]);
+        }
+        EventKeys { keys, session: None }
+    }
+}
+
+fn system_origin(key: KeyNumber) -> Origin {
+    let (session, stream) = Default::default();
+    Origin {
+        kind: EntryKind::System,
+        key,
+        policy: PolicyNumber(0),
+        layout: Layout::default(),
+        session,
+        stream,
+        position: 0,
+    }
+}
+
+fn store_hidden(
+    out: &mut Columns<'_>,
+    (layout, compartment): (&Layout, usize),
+    geometry: &Geometry,
+    events: &[Plain<'_>],
+    hidden: super::commit::Hidden,
+) {
+    let fields: Vec<Field> =
+        Field::ALL.into_iter().filter(|field| layout.compartment(*field) == Some(compartment)).collect();
+    let mut cells = hidden.commitments.iter().zip(&hidden.tags);
+    for (row, event) in events.iter().enumerate() {
+        for &field in &fields {
+            if field == Field::Attributes {
+                for (_, (commitment, tag)) in super::names(event.names).zip(&mut cells) {
+                    out.attributes.extend_from_slice(commitment);
+                    out.attribute_tags.extend_from_slice(if layout.is_tagged(field) { tag } else { &[] });
+                }
+                continue;
+            }
+            let (commitment, tag) = cells.next().expect("each sealed field has a cell");
+            out.hidden[row * geometry.hidden_bytes + geometry.field_at[field as usize]..][..32]
+                .copy_from_slice(commitment);
+            if layout.is_tagged(field) {
+                out.tags[row * geometry.tag_bytes + geometry.tag_at[field as usize]..][..4].copy_from_slice(tag);
+            }
+        }
+    }
+}
+
+impl Sealed<'_> {
+    /// Signs the bundle. `with_wraps` must be set unless the chain has the session, or will have it by then.
+    pub fn sign(self, domains: &Domains, key: &Key, previous: Hash, cursor: &[u8], with_wraps: bool) -> Bundle {
+        let Sealed { sealer, origin, draft, count, root } = self;
+        let session = sealer.session.as_ref().filter(|_| with_wraps);
+        let header = BundleHeader {
+            origin,
+            writer: sealer.writer,
+            count,
+            previous,
+            opens_session: session.is_some(),
+            cursor: cursor.to_vec(),
+            root,
+        };
+        draft.finish(&header, &key.signing().sign(&header.hash(domains)), session)
+    }
+}

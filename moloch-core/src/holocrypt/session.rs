@@ -1,0 +1,136 @@
+//! Sessions: a writer's secrets, wrapped once to each recipient of a policy.
+
+use moloch_crypto::{Domain, Hash, Secret, Suite, Wiped, hash::Block, tag::Nonce};
+
+use crate::{
+    Domains, Governance, Key, KeyNumber, Origin, PolicyNumber, PolicyVersion, SessionId,
+    codec::{Malformed, Wire},
+    wire,
+};
+
+/// The wraps of a session. Its id is their hash, so a node cannot hand out others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Session {
+    /// The only key that may use it.
+    pub key: KeyNumber,
+    /// The only policy version that it may be used under.
+    pub policy: PolicyNumber,
+    nonce: [u8; 16],
+    suite: u8,
+    /// One for each recipient of each compartment, in the policy's order.
+    wraps: Vec<u8>,
+}
+wire!(struct Session { key, policy, nonce, suite, wraps });
+
+/// A secret of a session. A compartment has one for all its readers, or one for each custodian.
+#[derive(Clone, Debug)]
+pub(crate) struct Held {
+    pub compartment: u8,
+    /// The custodian's position, or 0 for readers.
+    pub holder: u8,
+    pub secret: Secret,
+}
+
+impl Wire for Held {
+    fn put(&self, out: &mut Vec<u8>) {
+        ((self.compartment, self.holder), *self.secret.expose()).put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Held, Malformed> {
+        let ((compartment, holder), secret): (_, [u8; 32]) = Wire::take(input)?;
+        Ok(Held { compartment, holder, secret: secret.into() })
+    }
+}
+
+/// What a [`Held`] secret is used through.
+#[derive(Debug)]
+pub(crate) struct SessionSecret {
+    pub held: Held,
+    event_keys: Domain,
+    pub tokens: Domain,
+}
+
+impl SessionSecret {
+    pub fn new(domains: &Domains, session: SessionId, held: Held) -> SessionSecret {
+        let context = ((domains.chain, session), (held.compartment, held.holder)).encode();
+        let domain = |label| held.secret.domain(label, &context);
+        SessionSecret { event_keys: domain("moloch v1 event key"), tokens: domain("moloch v1 search token"), held }
+    }
+
+    /// Each event's key, or for a custodian the mask of its share. `offsets` count from the origin's position.
+    pub fn event_keys(&self, origin: &Origin, offsets: impl Iterator<Item = u32>, nonces: &[Nonce]) -> Wiped<Hash> {
+        let block = |(offset, nonce): (u32, &Nonce)| {
+            let mut block: Block = [[0; 32]; 2];
+            block[0][..16].copy_from_slice(&origin.stream.0);
+            block[0][16..24].copy_from_slice(&origin.position.wrapping_add(offset.into()).to_be_bytes());
+            block[1][..16].copy_from_slice(nonce);
+            block
+        };
+        Wiped(self.event_keys.hash_rows(&offsets.zip(nonces).map(block).collect::<Vec<_>>()))
+    }
+}
+
+impl Session {
+    /// Draws fresh secrets, and wraps them to the recipients that the admin acts name.
+    pub(crate) fn start(governance: &Governance, key: KeyNumber, policy: &PolicyVersion) -> (Session, Vec<Held>) {
+        let suite = governance.level().suite() as u8;
+        let mut session =
+            Session { key, policy: policy.number, nonce: moloch_crypto::random(), suite, wraps: Vec::new() };
+        let mut secrets: Vec<Held> = Vec::new();
+        for (compartment, holder, recipient) in slots(policy) {
+            if secrets.last().is_none_or(|last| (last.compartment, last.holder) != (compartment, holder)) {
+                secrets.push(Held { compartment, holder, secret: Secret::random() });
+            }
+            let to = governance.key(recipient).and_then(|listed| listed.key.encapsulation.as_ref());
+            let secret = secrets.last().expect("one was just drawn").secret.expose();
+            let wrap = to
+                .expect("a policy's recipients have KEM keys")
+                .wrap(&session.context(governance, compartment, recipient), secret);
+            session.wraps.extend(wrap);
+        }
+        (session, secrets)
+    }
+
+    /// The session's id.
+    pub fn id(&self, domains: &Domains) -> SessionId {
+        SessionId(*domains.session.hash(&self.encode()).first_chunk().expect("a hash is longer than the id"))
+    }
+
+    /// Whether it has one wrap of the right suite for each recipient. Only they can tell what is inside.
+    pub fn fits(&self, suite: Suite, policy: &PolicyVersion) -> bool {
+        (self.policy, self.suite) == (policy.number, suite as u8)
+            && self.wraps.len() == slots(policy).count() * suite.wrap_bytes(32)
+    }
+
+    /// The secrets wrapped to `key`, and whether any wrap to it failed to open.
+    pub(crate) fn unwrap(
+        &self,
+        governance: &Governance,
+        policy: &PolicyVersion,
+        number: KeyNumber,
+        key: &Key,
+    ) -> (Vec<Held>, bool) {
+        let wraps = self.wraps.chunks_exact(governance.level().suite().wrap_bytes(32));
+        let open = |((compartment, holder, _), wrap)| {
+            let secret = key.decapsulation()?.unwrap(&self.context(governance, compartment, number), wrap).ok()?;
+            Some(Held { compartment, holder, secret: Secret::from(*secret.first_chunk()?) })
+        };
+        let opened: Vec<Option<Held>> =
+            slots(policy).zip(wraps).filter(|((.., to), _)| *to == number).map(open).collect();
+        let failed = opened.iter().any(Option::is_none);
+        (opened.into_iter().flatten().collect(), failed)
+    }
+
+    fn context(&self, governance: &Governance, compartment: u8, recipient: KeyNumber) -> Vec<u8> {
+        let session = ((governance.chain(), self.key), (self.nonce, self.policy));
+        [&b"moloch v1 session wrap"[..], &(session, (compartment, recipient)).encode()].concat()
+    }
+}
+
+/// The compartment, holder and key of each wrap.
+fn slots(policy: &PolicyVersion) -> impl Iterator<Item = (u8, u8, KeyNumber)> {
+    policy.recipients.iter().enumerate().flat_map(|(compartment, keys)| {
+        let shared = policy.threshold(compartment).is_none();
+        (0..).zip(keys).map(move |(holder, key)| (compartment as u8, if shared { 0 } else { holder }, *key))
+    })
+}

@@ -1,0 +1,160 @@
+//! What a chain answers, in process or over the network. Nothing here is believed until a [`Client`](crate::Client)
+//! has checked it.
+
+use std::{ops::Range, time::Duration};
+
+use bytes::Bytes;
+use moloch_crypto::Hash;
+
+use crate::{
+    Act, BlockHeader, Bundle, BundleHeader, Entry, EntryKind, EventIndex, Field, KeyNumber, LogSize, Result, Session,
+    SessionId, StreamId, Time, Value, wire,
+};
+
+/// A chain, as its clients use it. Calls block. A list may stop short, and the caller then asks for the rest.
+pub trait Ledger: Send + Sync {
+    /// The newest final checkpoint, once the log is larger than `known` or `wait` has passed.
+    fn head(&self, known: LogSize, wait: Duration) -> Result<Head>;
+
+    /// Admin acts, from this number on.
+    fn acts(&self, from: u64) -> Result<Vec<Act>>;
+
+    /// Orders a bundle, and returns once it is on disk and under a final checkpoint. The same bundle again gets the
+    /// same place.
+    fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement>;
+
+    /// A stream's bundles, from this position on.
+    fn stream(&self, writer: KeyNumber, stream: StreamId, from: u64) -> Result<Vec<StreamBundle>>;
+
+    /// The sessions that were opened from this index on, each with the index of its first event.
+    fn sessions(&self, from: EventIndex) -> Result<Vec<(EventIndex, Session)>>;
+
+    /// One session's wraps.
+    fn session(&self, id: SessionId) -> Result<Session>;
+
+    /// Events that may match.
+    fn search(&self, search: &Search) -> Result<Page>;
+
+    /// Exactly these entries of the log.
+    fn entries(&self, indexes: Range<u64>) -> Result<Vec<Entry>>;
+
+    /// The path from these entries to the root of the log as it was at some size.
+    fn inclusion(&self, indexes: &[Range<u64>], within: LogSize) -> Result<Vec<Hash>>;
+
+    /// The proof that the log at one size extends itself at another.
+    fn consistency(&self, old: LogSize, new: LogSize) -> Result<Vec<Hash>>;
+
+    /// Encoded blocks, one after another, from the one that starts at this index.
+    fn blocks(&self, from: EventIndex) -> Result<Bytes>;
+
+    /// Whether it runs in the caller's own process, so that it learns nothing from being told a search's values.
+    fn is_embedded(&self) -> bool {
+        false
+    }
+}
+
+/// A checkpoint, and what ties it to the one that the caller knew.
+#[derive(Clone, Debug)]
+pub struct Head {
+    /// The signed note.
+    pub note: String,
+    /// The proof that it extends the known size. Empty if that was zero, or larger.
+    pub consistency: Vec<Hash>,
+    /// The log's last entry.
+    pub header: BlockHeader,
+    /// That entry's path.
+    pub path: Vec<Hash>,
+}
+wire!(struct Head { note, consistency, header, path });
+
+/// Where a bundle landed.
+#[derive(Clone, Debug)]
+pub struct Acknowledgement {
+    /// The index of its first event.
+    pub first: EventIndex,
+    /// The path from its events to the head's root.
+    pub path: Vec<Hash>,
+    /// A checkpoint that covers it.
+    pub head: Head,
+}
+wire!(struct Acknowledgement { first, path, head });
+
+/// A bundle of a stream, without its events.
+#[derive(Clone, Debug)]
+pub struct StreamBundle {
+    /// The index of its first event.
+    pub first: EventIndex,
+    /// Its header.
+    pub header: BundleHeader,
+    /// The writer's signature on that.
+    pub signature: Vec<u8>,
+}
+wire!(struct StreamBundle { first, header, signature });
+
+/// A field, or one attribute by its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// The field.
+    pub field: Field,
+    /// The attribute's name, and otherwise empty.
+    pub name: String,
+}
+wire!(struct Subject { field, name });
+
+/// What a search asks of one subject.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    /// The subject.
+    pub subject: Subject,
+    /// The value, for events that have the subject in the clear. Left out where it would give a sealed value away.
+    pub value: Option<Value<'static>>,
+    /// The value's token in each session that tags the subject, by ascending id.
+    pub tokens: Vec<(SessionId, Hash)>,
+}
+wire!(struct Condition { subject, value, tokens });
+
+/// Which events a reader wants. An event is left out only if a test that the node can make fails.
+#[derive(Clone, Debug)]
+pub struct Search {
+    /// The users' events, or the system's.
+    pub kind: EntryKind,
+    /// Where to look: ascending, disjoint ranges.
+    pub indexes: Vec<Range<u64>>,
+    /// The size of the log that the page's path is for.
+    pub within: LogSize,
+    /// Whether to take the last matches rather than the first. A page is in log order either way.
+    pub from_end: bool,
+    /// The most events wanted.
+    pub limit: u32,
+    /// The earliest time.
+    pub earliest: Time,
+    /// The latest time.
+    pub latest: Time,
+    /// All of these must hold.
+    pub conditions: Vec<Condition>,
+}
+wire!(struct Search { kind, indexes, within, from_end, limit, earliest, latest, conditions });
+
+/// Some events of one bundle.
+#[derive(Clone, Debug)]
+pub struct Excerpt {
+    /// The index of the whole bundle's first event.
+    pub first: EventIndex,
+    /// The header of its block.
+    pub block: BlockHeader,
+    /// The bundle, with only the chosen bodies, and their path in place of its ids.
+    pub bundle: Bundle,
+}
+wire!(struct Excerpt { first, block, bundle });
+
+/// Part of a search's answer.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    /// The events, in log order.
+    pub excerpts: Vec<Excerpt>,
+    /// The path from them and their blocks' headers to the root.
+    pub path: Vec<Hash>,
+    /// Where the search stopped, if it may have more: the first index left, or from the end, the one after the last.
+    pub stopped_at: Option<EventIndex>,
+}
+wire!(struct Page { excerpts, path, stopped_at });

@@ -1,0 +1,80 @@
+//! Receipts: checked evidence that an event is on disk and under a final checkpoint.
+
+use std::sync::Arc;
+
+use moloch_crypto::Hash;
+use moloch_mmr::{Rfc6962, inclusion};
+
+use crate::{Checked, Checkpoint, EntryKind, EventId, EventIndex, Result, Trust};
+
+/// The receipts of all a bundle's events, which share one path.
+#[derive(Debug)]
+pub struct BundleReceipt {
+    kind: EntryKind,
+    first: EventIndex,
+    ids: Vec<Hash>,
+    path: Vec<Hash>,
+    checkpoint: Checkpoint,
+}
+
+impl BundleReceipt {
+    pub(crate) fn verify(
+        kind: EntryKind,
+        first: EventIndex,
+        ids: Vec<Hash>,
+        path: Vec<Hash>,
+        checkpoint: Checkpoint,
+    ) -> Result<BundleReceipt> {
+        let receipt = BundleReceipt { kind, first, ids, path, checkpoint };
+        let included =
+            receipt.checkpoint.head().includes(&[first.span(receipt.count())], &receipt.leaves(), &receipt.path);
+        included.checking("the node's receipt does not put the events in its log").map(|()| receipt)
+    }
+
+    /// The index of the first event. The others follow it.
+    pub fn first(&self) -> EventIndex {
+        self.first
+    }
+
+    /// The number of events.
+    pub fn count(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// The receipt of the event at this offset.
+    ///
+    /// # Panics
+    /// If the bundle has no such event.
+    pub fn event(self: Arc<Self>, offset: usize) -> Receipt {
+        assert!(offset < self.count(), "the bundle has no event at this offset");
+        Receipt { bundle: self, offset }
+    }
+
+    fn leaves(&self) -> Vec<Hash> {
+        self.ids.iter().map(|id| self.kind.leaf(id)).collect()
+    }
+}
+
+/// An event's place in the log. It was checked against the trust file when it arrived.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    bundle: Arc<BundleReceipt>,
+    offset: usize,
+}
+
+impl Receipt {
+    /// The event's index.
+    pub fn index(&self) -> EventIndex {
+        self.bundle.first.plus(self.offset)
+    }
+
+    /// The event's id.
+    pub fn id(&self) -> EventId {
+        EventId(self.bundle.ids[self.offset])
+    }
+
+    /// A checkpoint that covers it.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.bundle.checkpoint
+    }
+}

@@ -1,0 +1,174 @@
+//! System events: admin acts, releases and the like, each a public event whose metadata is the statement.
+
+use std::sync::Arc;
+
+use moloch_crypto::hash::unpad;
+
+use crate::{
+    Act, Batch, Bundle, Change, Client, Domains, Error, Event, EventId, EventIndex, Field, Governance, Key, KeyNumber,
+    Layout, Outcome, PolicyNumber, Proposal, Receipt, Result, Role, Rows, Scalar, Sealer, SessionId, StreamId, Time,
+    codec::{Malformed, Wire},
+    governance::check_reason,
+    limits::MAX_REQUEST_EVENTS,
+    wire,
+};
+
+/// What a system event says. Its bundle's signature says who said it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Statement {
+    /// An admin submits an act.
+    Act(Act),
+    /// A reader or a custodian hands session secrets to another.
+    Grant(Grant),
+    /// A reader asks custodians to release events.
+    Request(Request),
+    /// A custodian releases its shares of them.
+    Approval(Approval),
+    /// A validator reports the queries that its node has answered.
+    Reads(Vec<Read>),
+}
+wire!(enum Statement { 0 => Act(act), 1 => Grant(grant), 2 => Request(request), 3 => Approval(approval), 4 => Reads(reads) });
+
+/// Session secrets, wrapped again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// Who gets them.
+    pub to: KeyNumber,
+    /// The session of each secret.
+    pub sessions: Vec<SessionId>,
+    pub(crate) wrap: Vec<u8>,
+}
+wire!(struct Grant { to, sessions, wrap });
+
+/// A request for release. It is known by its event's index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// The events, by ascending index.
+    pub events: Vec<(EventIndex, EventId)>,
+    /// Why. It is public for good.
+    pub reason: String,
+}
+wire!(struct Request { events, reason });
+
+/// A custodian's shares for one request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Approval {
+    /// The request's index.
+    pub request: EventIndex,
+    /// The request's id, which covers the requester and the events.
+    pub request_id: EventId,
+    pub(crate) wrap: Vec<u8>,
+}
+wire!(struct Approval { request, request_id, wrap });
+
+/// Queries that one key made within one second. It never holds a search term.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    /// Who asked.
+    pub key: KeyNumber,
+    /// When the first was answered.
+    pub time: Time,
+    /// How many were answered.
+    pub queries: u32,
+    /// How many events they gave.
+    pub results: u64,
+}
+wire!(struct Read { key, time, queries, results });
+
+impl Statement {
+    pub(crate) const GRANT: &str = "moloch.grant";
+    pub(crate) const REQUEST: &str = "moloch.release.request";
+    pub(crate) const APPROVAL: &str = "moloch.release.approve";
+
+    /// The type and the resource of its event, by which it can be searched for.
+    fn labels(&self, governance: &Governance) -> (&'static str, Option<String>) {
+        match self {
+            Statement::Act(act) => (act.change.labels().0, act.change.labels().1.map(str::to_owned)),
+            Statement::Grant(grant) => (Self::GRANT, governance.key(grant.to).map(|to| to.key.name.clone())),
+            Statement::Request(_) => (Self::REQUEST, None),
+            Statement::Approval(approval) => (Self::APPROVAL, Some(approval.request.to_string())),
+            Statement::Reads(_) => ("moloch.reads", None),
+        }
+    }
+
+    /// Says why a key of this role may not make the statement, if so. An act's quorum is checked when it is applied.
+    pub fn check(&self, governance: &Governance, role: Role) -> Result<(), String> {
+        let allowed = match self {
+            Statement::Act(_) => Role::Admin,
+            Statement::Grant(grant) => {
+                let to = governance
+                    .key(grant.to)
+                    .filter(|to| to.key.role.receives())
+                    .ok_or("only a reader or a custodian can be granted secrets")?;
+                to.in_force().map(|()| to.key.role)?
+            }
+            Statement::Request(Request { events, reason }) => {
+                if !(1..=MAX_REQUEST_EVENTS).contains(&events.len()) || !events.is_sorted_by(|one, next| one.0 < next.0)
+                {
+                    return Err(format!("a request names 1 to {MAX_REQUEST_EVENTS} events, in order"));
+                }
+                check_reason(reason).map(|()| Role::Reader)?
+            }
+            Statement::Approval(_) => Role::Custodian,
+            Statement::Reads(_) => Role::Validator,
+        };
+        if role == allowed { Ok(()) } else { Err(format!("this takes a {allowed}'s key, not a {role}'s")) }
+    }
+
+    /// The statement as a signed bundle of one event.
+    pub fn bundle(&self, domains: &Domains, governance: &Governance, key: &Key) -> Result<Bundle> {
+        let listed = governance.in_force(key.public())?;
+        self.check(governance, listed.key.role).map_err(Error::Input)?;
+        let (kind, resource) = self.labels(governance);
+        let event = Event::new(kind).actor(&listed.key.name).outcome(Outcome::Success).metadata(self.encode());
+        let mut batch = Batch::default();
+        batch.push(&Event { resource: resource.map(Into::into), ..event })?;
+        let sealer = Sealer::system(listed.number, listed.holder);
+        Ok(sealer.seal(domains, StreamId(moloch_crypto::random()), 0, &batch).sign(domains, key, [0; 32], &[], false))
+    }
+
+    /// Reads the statement of a system bundle.
+    pub fn of(bundle: &Bundle) -> Result<Statement, Malformed> {
+        let (origin, rows) = (&bundle.header().origin, Rows::parse(bundle)?);
+        let public = (origin.policy, origin.layout, origin.session)
+            == (PolicyNumber(0), Layout::default(), SessionId::default());
+        Malformed::unless(public && bundle.count() == 1 && rows.len() == 1, "a system bundle holds one public event")?;
+        Statement::decode(unpad(rows.metadata(0), 0).ok_or(Malformed("a statement is not padded as it must be"))?)
+    }
+
+    /// Whether the event of a bundle that this statement was [read from](Self::of) describes it truly.
+    pub fn is_described_by(&self, bundle: &Bundle, governance: &Governance, signer: &str) -> bool {
+        let (kind, resource) = self.labels(governance);
+        let resource = resource.as_deref().map_or(Scalar::Absent, |name| Scalar::Text(name.as_bytes()));
+        let expected = [
+            Scalar::Text(kind.as_bytes()),
+            Scalar::Text(signer.as_bytes()),
+            resource,
+            Scalar::Integer(Outcome::Success as i64),
+        ];
+        Rows::parse(bundle).is_ok_and(|rows| {
+            rows.cells(0).is_empty() && Field::SCALARS[1..].iter().map(|field| rows.scalar(0, *field)).eq(expected)
+        })
+    }
+}
+
+impl Client {
+    /// Puts a statement on the chain under `key`.
+    pub fn state(&self, statement: &Statement, key: &Key) -> Result<Receipt> {
+        let bundle = statement.bundle(self.domains(), &self.sync()?.governance, key)?;
+        Ok(Arc::new(self.submit(&bundle)?).event(0))
+    }
+
+    /// Submits an act that has its quorum, through any one admin.
+    pub fn enact(&self, proposal: Proposal, admin: &Key) -> Result<Receipt> {
+        Governance::clone(&self.sync()?.governance).apply(proposal.act.clone()).map_err(Error::Input)?;
+        self.state(&Statement::Act(proposal.act), admin)
+    }
+
+    /// Proposes, signs and submits a change, when these admins make a quorum.
+    pub fn govern(&self, change: Change, admins: &[Arc<Key>]) -> Result<Receipt> {
+        let mut proposal = self.sync()?.governance.propose(change)?;
+        admins.iter().try_for_each(|admin| proposal.sign(admin))?;
+        self.enact(proposal, admins.first().ok_or_else(|| Error::Denied("an act takes an admin's key".into()))?)
+    }
+}

@@ -1,0 +1,175 @@
+//! One bundle's way from plaintext to receipt.
+//!
+//! Bundles of a stream are sealed and submitted side by side, and only signed in order, since each header names the one
+//! before it. When the policy changes under them, they are sealed again, one at a time, from the first that was refused.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use moloch_crypto::Hash;
+use parking_lot::Mutex;
+
+use super::slot::Slot;
+use crate::{Batch, BundleReceipt, Client, Error, Key, Refusal, Result, Sealer, SessionId, StreamId};
+
+const SESSION_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// Each further attempt takes another change of policy or a lost bundle, so this is reached only with a lying node.
+const MAX_ATTEMPTS: usize = 8;
+
+pub(super) type Outcome = Slot<Result<Arc<BundleReceipt>>>;
+
+/// A writer's key, and its session under the policy's newest version.
+pub(super) struct Sealing {
+    pub client: Client,
+    pub key: Arc<Key>,
+    policy: Option<String>,
+    session: Mutex<Arc<OpenSession>>,
+}
+
+struct OpenSession {
+    sealer: Sealer,
+    started: Instant,
+    on_chain: AtomicBool,
+}
+
+impl Sealing {
+    pub fn new(client: Client, key: Arc<Key>, policy: Option<&str>) -> Result<Sealing> {
+        let session = Mutex::new(OpenSession::start(&client, &key, policy)?);
+        Ok(Sealing { client, key, policy: policy.map(str::to_owned), session })
+    }
+
+    fn session(&self) -> Result<Arc<OpenSession>> {
+        let (mut session, policy) = (self.session.lock(), self.policy.as_deref());
+        if self.client.view().governance.policy(policy)?.number != session.sealer.policy()
+            || session.started.elapsed() > SESSION_LIFETIME
+        {
+            *session = OpenSession::start(&self.client, &self.key, policy)?;
+        }
+        Ok(session.clone())
+    }
+}
+
+impl OpenSession {
+    fn start(client: &Client, key: &Key, policy: Option<&str>) -> Result<Arc<OpenSession>> {
+        let sealer = Sealer::start(client.domains(), &client.view().governance, key, policy)?;
+        Ok(Arc::new(OpenSession { sealer, started: Instant::now(), on_chain: AtomicBool::new(false) }))
+    }
+}
+
+/// What the next bundle of a stream needs to know of this one.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Signed {
+    hash: Hash,
+    session: Option<SessionId>,
+}
+
+#[derive(Default)]
+struct Link {
+    /// As it was first signed.
+    signed: Slot<Result<Signed>>,
+    /// As it landed.
+    landed: Slot<Result<Signed>>,
+}
+
+/// What the jobs of one stream share.
+struct Progress {
+    id: StreamId,
+    /// The position after the last job made.
+    end: AtomicU64,
+    /// Jobs up to this position follow one that may be signed again, so they wait for it to land.
+    careful_until: AtomicU64,
+    failed: AtomicBool,
+}
+
+/// The end of a stream.
+pub(super) struct Tail {
+    progress: Arc<Progress>,
+    last: Arc<Link>,
+}
+
+impl Tail {
+    pub fn start(id: StreamId) -> Tail {
+        Tail::resume(id, 0, [0; 32])
+    }
+
+    pub fn resume(id: StreamId, position: u64, previous: Hash) -> Tail {
+        let last = Link::default();
+        [&last.signed, &last.landed]
+            .into_iter()
+            .for_each(|slot| slot.fill(Ok(Signed { hash: previous, session: None })));
+        let progress = Progress { id, end: position.into(), careful_until: 0.into(), failed: false.into() };
+        Tail { progress: Arc::new(progress), last: Arc::new(last) }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.progress.failed.load(SeqCst)
+    }
+
+    pub fn extend(&mut self, batch: Batch, cursor: Vec<u8>, outcome: Arc<Outcome>) -> Job {
+        let (position, link) = (self.progress.end.fetch_add(batch.len() as u64, SeqCst), Arc::<Link>::default());
+        let previous = std::mem::replace(&mut self.last, link.clone());
+        Job { progress: self.progress.clone(), position, batch, cursor, previous, link, outcome }
+    }
+}
+
+pub(super) struct Job {
+    progress: Arc<Progress>,
+    position: u64,
+    batch: Batch,
+    cursor: Vec<u8>,
+    previous: Arc<Link>,
+    link: Arc<Link>,
+    outcome: Arc<Outcome>,
+}
+
+impl Job {
+    pub fn run(self, sealing: &Sealing) {
+        let mut outcome = self.attempt(sealing);
+        for _ in 1..MAX_ATTEMPTS {
+            let Err(Error::Refused(refusal)) = &outcome else { break };
+            self.progress.careful_until.fetch_max(self.progress.end.load(SeqCst), SeqCst);
+            let landed = match self.previous.landed.wait() {
+                Ok(landed) => landed,
+                Err(earlier) => return self.finish(Err(earlier.clone())),
+            };
+            let followed_another = self.previous.signed.wait().as_ref().is_ok_and(|signed| signed != landed);
+            outcome = match refusal {
+                Refusal::StalePolicy => sealing.client.sync().and_then(|_| self.attempt(sealing)),
+                Refusal::OutOfOrder => self.attempt(sealing),
+                Refusal::Conflict if followed_another => self.attempt(sealing),
+                _ => break,
+            };
+        }
+        self.finish(outcome);
+    }
+
+    fn attempt(&self, sealing: &Sealing) -> Result<(Signed, BundleReceipt)> {
+        let (session, domains) = (sealing.session()?, sealing.client.domains());
+        let sealed = session.sealer.seal(domains, self.progress.id, self.position, &self.batch);
+        let careful = self.position <= self.progress.careful_until.load(SeqCst);
+        let previous = if careful { self.previous.landed.wait() } else { self.previous.signed.wait() }.clone()?;
+
+        let id = Some(session.sealer.session());
+        let with_wraps = previous.session != id && !session.on_chain.load(SeqCst);
+        let bundle = sealed.sign(domains, &sealing.key, previous.hash, &self.cursor, with_wraps);
+        let signed = Signed { hash: bundle.header().hash(domains), session: id };
+        self.link.signed.fill(Ok(signed));
+
+        let receipt = sealing.client.submit(&bundle)?;
+        session.on_chain.store(true, SeqCst);
+        Ok((signed, receipt))
+    }
+
+    pub fn finish(&self, outcome: Result<(Signed, BundleReceipt)>) {
+        self.progress.failed.fetch_or(outcome.is_err(), SeqCst);
+        let landed = outcome.as_ref().map(|(signed, _)| *signed).map_err(Error::clone);
+        self.link.signed.fill(landed.clone());
+        self.link.landed.fill(landed);
+        self.outcome.fill(outcome.map(|(_, receipt)| Arc::new(receipt)));
+    }
+}
