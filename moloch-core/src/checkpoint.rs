@@ -7,7 +7,7 @@ use moloch_crypto::{Algorithm, BadSignature, Hash};
 use moloch_mmr::{InvalidProof, Rfc6962, consistency, inclusion};
 
 use crate::{
-    Checked, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
+    BlockHeader, Checked, Domains, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
     codec::{Malformed, Wire},
     note::Note,
     trust::Validator,
@@ -27,6 +27,16 @@ impl TreeHead {
     /// Checks that the log has these leaf hashes at these indexes.
     pub fn includes(&self, indexes: &[Range<u64>], leaves: &[Hash], path: &[Hash]) -> Result<(), InvalidProof> {
         inclusion::verify(&Rfc6962, self.size.0, indexes, leaves, path, &self.root)
+    }
+
+    /// Checks that this block header is the log's last entry.
+    pub fn ends_with(&self, domains: &Domains, header: &BlockHeader, path: &[Hash]) -> Result<(), &'static str> {
+        let included = self.includes(&[header.index().span(1)], &[header.leaf(domains)], path).is_ok();
+        if included && header.size() == self.size {
+            Ok(())
+        } else {
+            Err("its block header is not the last entry of the log")
+        }
     }
 
     /// Checks that the log starts with the `older` one.

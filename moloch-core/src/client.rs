@@ -221,12 +221,7 @@ impl Client {
 
 fn verify_head(head: &Head, trust: &Trust) -> Result<Checkpoint> {
     let checkpoint = Checkpoint::verify(&head.note, trust)?;
-    check!(head.header.size() == checkpoint.size(), "the node gave a block header that does not end its log");
-    let leaf = [head.header.leaf(trust.domains())];
-    checkpoint
-        .head()
-        .includes(&[head.header.index().span(1)], &leaf, &head.path)
-        .checking("the node's last block header is not in its log")?;
+    checkpoint.head().ends_with(trust.domains(), &head.header, &head.path).checking("the node's answer")?;
     Ok(checkpoint)
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::{Time, Value};
+use crate::{Outcome, Time, Value};
 
 /// Bytes are not the encoding of what was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -235,6 +235,15 @@ impl Wire for Time {
     }
     fn take(input: &mut &[u8]) -> Result<Time, Malformed> {
         i64::take(input).map(Time::from_nanos)
+    }
+}
+
+impl Wire for Outcome {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(*self as u8);
+    }
+    fn take(input: &mut &[u8]) -> Result<Outcome, Malformed> {
+        Outcome::ALL.get(usize::from(u8::take(input)?)).copied().ok_or(Malformed("an outcome is unknown"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use moloch_crypto::{Domain, Hash, hash::Block};
 use moloch_mmr::Merge;
 
-use crate::{ChainId, Field};
+use crate::{ChainId, Field, Subject};
 
 /// Hashes admin acts. It takes no chain, since the chain's id is the hash of its first act.
 pub(crate) static ACT: LazyLock<Domain> = LazyLock::new(|| Domain::derive("moloch v1 admin act", &[]));
@@ -63,6 +63,14 @@ impl Domains {
 
     pub(crate) fn field(&self, field: Field) -> &Domain {
         &self.fields[field as usize]
+    }
+
+    /// The commitment to a subject's value.
+    pub(crate) fn subject(&self, subject: &Subject, is_integer: bool) -> Domain {
+        match subject.field {
+            Field::Attributes => self.attribute(subject.name.as_bytes(), is_integer),
+            field => self.field(field).clone(),
+        }
     }
 
     /// The commitment to an attribute of this name and type.

@@ -163,6 +163,14 @@ impl<'a> Event<'a> {
 }
 
 impl Value<'_> {
+    /// The value for a message: text in quotes, with control characters escaped.
+    pub fn quoted(&self) -> String {
+        match self {
+            Value::Text(text) => format!("{text:?}"),
+            Value::Integer(number) => number.to_string(),
+        }
+    }
+
     /// The same value, owning its text.
     pub fn into_owned(self) -> Value<'static> {
         match self {

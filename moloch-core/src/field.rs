@@ -76,6 +76,44 @@ impl fmt::Display for Field {
     }
 }
 
+/// A field, or one attribute by its name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    /// The field.
+    pub field: Field,
+    /// The attribute's name, and otherwise empty.
+    pub name: String,
+}
+wire!(struct Subject { field, name });
+
+impl Subject {
+    /// The attribute of this name.
+    pub fn attribute(name: impl Into<String>) -> Subject {
+        Subject { field: Field::Attributes, name: name.into() }
+    }
+
+    /// A field by its name, or else an attribute. `attributes.NAME` is an attribute even if a field has that name.
+    pub fn named(name: &str) -> Subject {
+        name.parse::<Field>()
+            .map_or_else(|_| Subject::attribute(name.strip_prefix("attributes.").unwrap_or(name)), Subject::from)
+    }
+}
+
+impl From<Field> for Subject {
+    fn from(field: Field) -> Subject {
+        Subject { field, name: String::new() }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.as_str() {
+            "" => self.field.fmt(f),
+            name => write!(f, "attribute {}", name.escape_debug()),
+        }
+    }
+}
+
 /// A set of fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fields(u8);

@@ -302,6 +302,11 @@ impl Key {
         self.decapsulation.as_ref()
     }
 
+    /// A secret for one purpose, which only this key's holder has.
+    pub(crate) fn derive(&self, label: &str, context: &[u8]) -> Secret {
+        self.seed.derive(label, context)
+    }
+
     pub(crate) fn stream_secret(&self) -> &Secret {
         &self.streams
     }

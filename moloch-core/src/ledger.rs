@@ -7,8 +7,8 @@ use bytes::Bytes;
 use moloch_crypto::Hash;
 
 use crate::{
-    Act, BlockHeader, Bundle, BundleHeader, Entry, EntryKind, EventIndex, Field, KeyNumber, LogSize, Result, Session,
-    SessionId, StreamId, Time, Value, wire,
+    Act, BlockHeader, Bundle, BundleHeader, Entry, EntryKind, EventIndex, KeyNumber, LogSize, Result, Session,
+    SessionId, StreamId, Subject, Time, Value, wire,
 };
 
 /// A chain, as its clients use it. Calls block. A list may stop short, and the caller then asks for the rest.
@@ -90,16 +90,6 @@ pub struct StreamBundle {
     pub signature: Vec<u8>,
 }
 wire!(struct StreamBundle { first, header, signature });
-
-/// A field, or one attribute by its name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Subject {
-    /// The field.
-    pub field: Field,
-    /// The attribute's name, and otherwise empty.
-    pub name: String,
-}
-wire!(struct Subject { field, name });
 
 /// What a search asks of one subject.
 #[derive(Clone, Debug)]

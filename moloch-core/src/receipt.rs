@@ -5,7 +5,7 @@ use std::sync::Arc;
 use moloch_crypto::Hash;
 use moloch_mmr::{Rfc6962, inclusion};
 
-use crate::{Checked, Checkpoint, EntryKind, EventId, EventIndex, Result, Trust};
+use crate::{Checked, Checkpoint, EntryKind, EventId, EventIndex, Proof, Proven, Result, Trust};
 
 /// The receipts of all a bundle's events, which share one path.
 #[derive(Debug)]
@@ -76,5 +76,24 @@ impl Receipt {
     /// A checkpoint that covers it.
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.bundle.checkpoint
+    }
+
+    /// The receipt as a proof of existence, which can be stored, and checked offline by anyone.
+    pub fn proof(&self) -> Proof {
+        let BundleReceipt { kind, first, path, checkpoint, ids } = &*self.bundle;
+        let path = inclusion::narrow(
+            &Rfc6962,
+            checkpoint.size().0,
+            first.span(ids.len()),
+            &self.bundle.leaves(),
+            path,
+            self.index().0,
+        );
+        Proof::existence(checkpoint, self.index(), *kind, self.id(), path)
+    }
+
+    /// Checks it as an auditor would, with only a trust file.
+    pub fn verify(&self, trust: &Trust) -> Result<Proven> {
+        self.proof().verify(trust)
     }
 }

@@ -14,7 +14,7 @@ pub mod zk;
 
 pub use hash::{Domain, Hash};
 pub use kem::{DecapsulationKey, EncapsulationKey, Suite};
-pub use secret::{Secret, Wiped, fill_random, random};
+pub use secret::{Opening, Secret, Wiped, fill_random, random};
 pub use signature::{Algorithm, Scheme, Signed, SigningKey, VerifyingKey, verify_all};
 
 /// Bytes that are not a usable public key.

@@ -45,6 +45,21 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// The secret behind one commitment. It is wiped when dropped.
+#[derive(Clone, Zeroize, ZeroizeOnDrop)]
+pub struct Opening {
+    /// The commitment's salt.
+    pub salt: [u8; 32],
+    /// The committed value.
+    pub value: [u8; 32],
+}
+
+impl fmt::Debug for Opening {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Opening").finish_non_exhaustive()
+    }
+}
+
 /// Random bytes from the operating system.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

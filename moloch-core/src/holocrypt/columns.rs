@@ -248,6 +248,11 @@ impl<'a> Rows<'a> {
         Malformed::unless(used == entries, "its dictionary has unused entries").map(|()| (attributes, box_bytes))
     }
 
+    /// Where the bundle's policy puts each field.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
     /// The number of rows.
     pub fn len(&self) -> usize {
         self.offsets.len()

@@ -121,7 +121,7 @@ fn public_commitments(
 }
 
 /// Adds the input whose hash is an event's attributes slot.
-pub(crate) fn attribute_list(lists: &mut PaddedInputs, names: &Hash, attributes: &[Hash]) {
+fn attribute_list(lists: &mut PaddedInputs, names: &Hash, attributes: &[Hash]) {
     lists.write(names);
     lists.write(attributes.as_flattened());
     lists.end();

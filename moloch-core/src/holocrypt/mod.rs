@@ -17,7 +17,7 @@ pub use batch::Batch;
 pub use columns::{Rows, ScalarTags};
 pub(crate) use commit::{NAMES_SLOT, attribute_slot, nonce_source, salt};
 pub use identify::CheckedBundle;
-pub(crate) use identify::{Identified, attribute_list, origin_value};
+pub(crate) use identify::{Identified, origin_value};
 pub(crate) use open::{EventKeys, Opened, metadata_key};
 pub use scalar::Scalar;
 pub(crate) use scalar::{encode_names, names};

@@ -21,7 +21,6 @@ pub(crate) fn metadata_key(domains: &Domains, event_key: &Hash) -> Hash {
 }
 
 /// What the keys at hand show of one event. Fields in `sealed` are left empty.
-#[derive(Default)]
 pub(crate) struct Opened {
     pub scalars: [Option<Value<'static>>; 5],
     pub attributes: Vec<Value<'static>>,

@@ -17,10 +17,12 @@ pub struct Session {
     pub policy: PolicyNumber,
     nonce: [u8; 16],
     suite: u8,
+    /// The digest of each secret, by which a recipient knows that a wrap or a grant holds the true one.
+    pub(crate) digests: Vec<Hash>,
     /// One for each recipient of each compartment, in the policy's order.
     wraps: Vec<u8>,
 }
-wire!(struct Session { key, policy, nonce, suite, wraps });
+wire!(struct Session { key, policy, nonce, suite, digests, wraps });
 
 /// A secret of a session. A compartment has one for all its readers, or one for each custodian.
 #[derive(Clone, Debug)]
@@ -29,6 +31,12 @@ pub(crate) struct Held {
     /// The custodian's position, or 0 for readers.
     pub holder: u8,
     pub secret: Secret,
+}
+
+impl Held {
+    pub fn digest(&self) -> Hash {
+        *self.secret.domain("moloch v1 session secret digest", &[self.compartment, self.holder]).key()
+    }
 }
 
 impl Wire for Held {
@@ -74,8 +82,14 @@ impl Session {
     /// Draws fresh secrets, and wraps them to the recipients that the admin acts name.
     pub(crate) fn start(governance: &Governance, key: KeyNumber, policy: &PolicyVersion) -> (Session, Vec<Held>) {
         let suite = governance.level().suite() as u8;
-        let mut session =
-            Session { key, policy: policy.number, nonce: moloch_crypto::random(), suite, wraps: Vec::new() };
+        let mut session = Session {
+            key,
+            policy: policy.number,
+            nonce: moloch_crypto::random(),
+            suite,
+            digests: Vec::new(),
+            wraps: Vec::new(),
+        };
         let mut secrets: Vec<Held> = Vec::new();
         for (compartment, holder, recipient) in slots(policy) {
             if secrets.last().is_none_or(|last| (last.compartment, last.holder) != (compartment, holder)) {
@@ -88,6 +102,7 @@ impl Session {
                 .wrap(&session.context(governance, compartment, recipient), secret);
             session.wraps.extend(wrap);
         }
+        session.digests = secrets.iter().map(Held::digest).collect();
         (session, secrets)
     }
 
@@ -98,7 +113,9 @@ impl Session {
 
     /// Whether it has one wrap of the right suite for each recipient. Only they can tell what is inside.
     pub fn fits(&self, suite: Suite, policy: &PolicyVersion) -> bool {
-        (self.policy, self.suite) == (policy.number, suite as u8)
+        let secrets =
+            policy.layout.custodians[..policy.recipients.len()].iter().map(|count| usize::from(*count).max(1));
+        (self.policy, self.suite, self.digests.len()) == (policy.number, suite as u8, secrets.sum())
             && self.wraps.len() == slots(policy).count() * suite.wrap_bytes(32)
     }
 
@@ -114,6 +131,7 @@ impl Session {
         let open = |((compartment, holder, _), wrap)| {
             let secret = key.decapsulation()?.unwrap(&self.context(governance, compartment, number), wrap).ok()?;
             Some(Held { compartment, holder, secret: Secret::from(*secret.first_chunk()?) })
+                .filter(|held| self.digests.contains(&held.digest()))
         };
         let opened: Vec<Option<Held>> =
             slots(policy).zip(wraps).filter(|((.., to), _)| *to == number).map(open).collect();

@@ -1,8 +1,8 @@
 //! What a proof says, and the limits on it. A statement's digest covers every part of it, unambiguously.
 
-use std::fmt;
+use zeroize::Zeroize;
 
-use zeroize::{Zeroize, ZeroizeOnDrop};
+pub use crate::Opening;
 
 /// The most commitments that one proof covers. The prover's memory grows in step with it.
 pub const MAX_BATCH: usize = 1024;
@@ -51,15 +51,6 @@ pub enum Strength {
     Standard,
     /// At least 100 bits without that conjecture, for about twice the size.
     Proven,
-}
-
-/// The secret behind one commitment. It is wiped when dropped.
-#[derive(Clone, Zeroize, ZeroizeOnDrop)]
-pub struct Opening {
-    /// The commitment's salt.
-    pub salt: [u8; 32],
-    /// The committed value.
-    pub value: [u8; 32],
 }
 
 /// A statement that can be neither proven nor checked.
@@ -128,12 +119,6 @@ impl Opening {
         let commitment = hasher.update(&self.salt).update(&self.value).finalize();
         hasher.zeroize();
         commitment
-    }
-}
-
-impl fmt::Debug for Opening {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Opening").finish_non_exhaustive()
     }
 }
 

@@ -1,0 +1,113 @@
+//! Small files that appear whole or not at all, even across a power cut.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
+};
+
+use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
+
+use crate::{Error, Result};
+
+/// For keys, and anything else that only its owner may read.
+pub const PRIVATE: u32 = 0o600;
+/// For what may be handed to others.
+pub const PUBLIC: u32 = 0o644;
+/// The longest key, trust, policy or proposal file.
+const MAX_TEXT_FILE_BYTES: u64 = 16 << 20;
+
+/// A file under a temporary name, which is removed unless the file is given its own.
+pub struct Draft<'a> {
+    file: NamedTempFile,
+    path: &'a Path,
+}
+
+impl<'a> Draft<'a> {
+    /// The start of the names of drafts.
+    pub const PREFIX: &'static str = ".draft-";
+
+    /// Starts the file that will be at `path`.
+    pub fn new(path: &'a Path, mode: u32) -> Result<Draft<'a>> {
+        let file = tempfile::Builder::new()
+            .prefix(Self::PREFIX)
+            .permissions(fs::Permissions::from_mode(mode))
+            .tempfile_in(parent(path));
+        Ok(Draft { file: file.map_err(|cause| Error::io(path)(cause.kind().into()))?, path })
+    }
+
+    /// The file, to write to.
+    pub fn file(&mut self) -> &mut File {
+        self.file.as_file_mut()
+    }
+
+    /// Adds bytes.
+    pub fn with(mut self, bytes: &[u8]) -> Result<Draft<'a>> {
+        self.file.write_all(bytes).map_err(Error::io(self.path)).map(|()| self)
+    }
+
+    /// Gives it its name, in place of any file that has it.
+    pub fn replace(self) -> Result<()> {
+        self.file.as_file().sync_all().map_err(Error::io(self.path))?;
+        self.file.persist(self.path).map_err(|failed| Error::io(self.path)(failed.error))?;
+        sync_directory(parent(self.path))
+    }
+
+    /// Gives it its name, unless a file has it.
+    pub fn create(self) -> Result<()> {
+        self.file.as_file().sync_all().map_err(Error::io(self.path))?;
+        self.file.persist_noclobber(self.path).map_err(|failed| match failed.error.kind() {
+            std::io::ErrorKind::AlreadyExists => {
+                Error::Input(format!("{} exists, and is never overwritten", self.path.display()))
+            }
+            _ => Error::io(self.path)(failed.error),
+        })?;
+        sync_directory(parent(self.path))
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writes a file, in place of any that has the name.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    Draft::new(path, mode)?.with(bytes)?.replace()
+}
+
+/// Writes a file, unless one has the name.
+pub fn create(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    Draft::new(path, mode)?.with(bytes)?.create()
+}
+
+/// Makes a directory, and those above it, that only the owner may enter.
+pub fn create_directory(path: &Path) -> Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::io(path))?;
+    sync_directory(parent(path))
+}
+
+/// Makes the names in a directory durable.
+pub fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path).and_then(|directory| directory.sync_all()).map_err(Error::io(path))
+}
+
+/// Reads a text file that a user named, however an editor saved it, and names the file in any complaint of `parse`.
+pub fn parse<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let in_file = |why: &dyn std::fmt::Display| format!("{}: {why}", path.display());
+    let mut bytes = Zeroizing::new(Vec::with_capacity(4096));
+    let read = File::open(path).and_then(|file| file.take(MAX_TEXT_FILE_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|cause| Error::Input(in_file(&cause)))? as u64 > MAX_TEXT_FILE_BYTES {
+        return Err(Error::Input(in_file(&"it is larger than 16 MiB")));
+    }
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if damaged {
+        return Err(Error::Input(in_file(&"it is not text in UTF-8")));
+    }
+    parse(&Zeroizing::new(text.replace("\r\n", "\n"))).map_err(|error| match error {
+        Error::Input(why) => Error::Input(in_file(&why)),
+        Error::Check(why) => Error::Check(in_file(&why)),
+        other => other,
+    })
+}

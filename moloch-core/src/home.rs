@@ -1,0 +1,84 @@
+//! A home: the directory with one machine's keys, its trust file and, on a validator, the chain.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{Error, Key, KeyFile, Result, Role, Trust, files};
+
+/// Where the parts of a home lie. Making one touches nothing.
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// The home in this directory.
+    pub fn new(directory: impl Into<PathBuf>) -> Home {
+        Home(directory.into())
+    }
+
+    /// The directory.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The chain's segments and indexes. It holds no private key.
+    pub fn data(&self) -> PathBuf {
+        self.0.join("data")
+    }
+
+    /// The directory of private keys, and of the session secrets that they have unwrapped.
+    pub fn key_directory(&self) -> PathBuf {
+        self.0.join("keys")
+    }
+
+    /// Where the key of this name is saved.
+    pub fn key_path(&self, name: &str) -> PathBuf {
+        self.key_directory().join(format!("{name}.key"))
+    }
+
+    /// Where the trust file is.
+    pub fn trust_path(&self) -> PathBuf {
+        self.0.join("trust.toml")
+    }
+
+    /// Reads the trust file.
+    pub fn trust(&self) -> Result<Trust> {
+        if !self.trust_path().exists() {
+            return Err(Error::Input(format!(
+                "there is no chain in {}: run `moloch init`, or `moloch connect`",
+                self.0.display()
+            )));
+        }
+        files::parse(&self.trust_path(), Trust::from_text)
+    }
+
+    /// The files of its keys of one role, by name. A file that is named for another role is not even read.
+    pub fn key_files(&self, role: Role) -> Result<Vec<(PathBuf, KeyFile)>> {
+        let directory = self.key_directory();
+        let entries = match fs::read_dir(&directory) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(Error::io(&directory))?,
+        };
+        let wanted = |path: &PathBuf| {
+            let named_for = path.file_stem().and_then(|stem| stem.to_str()?.parse::<Role>().ok());
+            path.extension().is_some_and(|extension| extension == "key") && named_for.is_none_or(|named| named == role)
+        };
+        let mut paths: Vec<PathBuf> = entries.iter().map(fs::DirEntry::path).filter(wanted).collect();
+        paths.sort();
+        let read = |path: PathBuf| files::parse(&path, KeyFile::from_text).map(|file| (path, file));
+        paths.into_iter().map(read).filter(|read| read.as_ref().map_or(true, |(_, file)| file.role() == role)).collect()
+    }
+
+    /// Its keys of one role, which must take no passphrase.
+    pub fn keys(&self, role: Role) -> Result<Vec<Arc<Key>>> {
+        self.key_files(role)?.iter().map(|(_, file)| file.open().map(Arc::new)).collect()
+    }
+
+    /// Saves a key under its name, unless a file has that name.
+    pub fn save_key(&self, key: &Key) -> Result<()> {
+        files::create_directory(&self.key_directory())?;
+        files::create(&self.key_path(&key.public().name), key.to_text().as_bytes(), files::PRIVATE)
+    }
+}

@@ -1,0 +1,178 @@
+//! The proof file: a magic, a front, frames, an empty frame and a checksum. It is written and read as a stream.
+
+use std::{
+    io::{self, Read, Write},
+    ops::Range,
+};
+
+use moloch_crypto::Hash;
+
+use super::{Attestation, Disclosure};
+use crate::{
+    Act, BlockHeader, BundleHeader, Checked, Entry, Error, EventId, EventIndex, Filter, Result, check, codec::Wire,
+    wire,
+};
+
+const MAGIC: &[u8; 13] = b"moloch proof\n";
+const VERSION: u8 = 1;
+/// Far above a part, which the prover ends at a few MiB. The front holds every admin act.
+const MAX_FRAME_BYTES: u32 = 256 << 20;
+
+pub(super) struct Front {
+    /// The checkpoint that everything rests on.
+    pub note: String,
+    pub thesis: Thesis,
+}
+wire!(struct Front { note, thesis });
+
+pub(super) enum Thesis {
+    Extends { older: String, path: Vec<Hash> },
+    Events(Box<Scope>),
+}
+wire!(enum Thesis { 0 => Extends { older, path }, 1 => Events(scope) });
+
+#[derive(Default)]
+pub(super) struct Scope {
+    /// What every event of the file matches.
+    pub filter: Filter,
+    /// Whether the file accounts for each entry within the filter's bounds.
+    pub complete: bool,
+    pub attestation: Option<Attestation>,
+    /// There if, and only if, the file names a writer or an erasure.
+    pub history: Option<History>,
+}
+wire!(struct Scope { filter, complete, attestation, history });
+
+/// The admin acts, and the checkpoint's last entry, which names the newest.
+pub(super) struct History {
+    pub acts: Vec<Act>,
+    pub header: BlockHeader,
+    pub path: Vec<Hash>,
+}
+wire!(struct History { acts, header, path });
+
+pub(super) enum Frame {
+    Entries(Part),
+    /// A zero-knowledge proof for the next batch of matching events.
+    Hidden(Vec<u8>),
+}
+wire!(enum Frame { 0 => Entries(part), 1 => Hidden(proof) });
+
+/// Entries that share a path.
+#[derive(Default)]
+pub(super) struct Part {
+    pub indexes: Vec<Range<u64>>,
+    pub items: Vec<Item>,
+    pub path: Vec<Hash>,
+    /// The bundles of the events that show their writer, in order.
+    pub bundles: Vec<SignedBundle>,
+}
+wire!(struct Part { indexes, items, path, bundles });
+
+pub(super) enum Item {
+    /// An entry of which nothing is shown.
+    Entry(Entry),
+    /// An event that matches the filter.
+    Match(Box<Disclosure>),
+    /// An event, and a field of it that fails the filter.
+    Excluded(Box<Disclosure>),
+    Erased(EventId),
+    /// An event that the prover says it cannot open.
+    Unopened(EventId),
+}
+wire!(enum Item { 0 => Entry(entry), 1 => Match(shown), 2 => Excluded(shown), 3 => Erased(id), 4 => Unopened(id) });
+
+pub(super) struct SignedBundle {
+    pub first: EventIndex,
+    pub header: BundleHeader,
+    pub signature: Vec<u8>,
+    /// From the events that show this writer to the header's root.
+    pub path: Vec<Hash>,
+}
+wire!(struct SignedBundle { first, header, signature, path });
+
+pub(super) struct ProofWriter<W> {
+    out: W,
+    checksum: blake3::Hasher,
+}
+
+impl<W: Write> ProofWriter<W> {
+    pub fn start(out: W, front: &Front) -> io::Result<ProofWriter<W>> {
+        let mut writer = ProofWriter { out, checksum: blake3::Hasher::new() };
+        writer.put(&(*MAGIC, VERSION).encode())?;
+        writer.frame(front).map(|()| writer)
+    }
+
+    pub fn frame(&mut self, frame: &impl Wire) -> io::Result<()> {
+        let bytes = frame.encode();
+        self.put(&(bytes.len() as u32).to_be_bytes())?;
+        self.put(&bytes)
+    }
+
+    /// The hash of all that was written so far.
+    pub fn digest(&self) -> Hash {
+        self.checksum.finalize().into()
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        self.frame(&())?;
+        self.out.write_all(&self.digest())?;
+        self.out.flush().map(|()| self.out)
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.checksum.update(bytes);
+        self.out.write_all(bytes)
+    }
+}
+
+pub(super) struct ProofReader<R> {
+    input: R,
+    checksum: blake3::Hasher,
+}
+
+impl<R: Read> ProofReader<R> {
+    pub fn start(input: R) -> Result<(ProofReader<R>, Front)> {
+        let mut reader = ProofReader { input, checksum: blake3::Hasher::new() };
+        let start = reader.at_most(MAGIC.len() + 1)?;
+        let version = start
+            .strip_prefix(MAGIC)
+            .and_then(<[u8]>::first)
+            .ok_or_else(|| Error::Check("this is not a Moloch proof".into()))?;
+        check!(*version == VERSION, "the proof has format version {version}: it is damaged, or needs a newer moloch");
+        let front = Front::decode(&reader.frame_bytes()?).checking("the proof is damaged")?;
+        Ok((reader, front))
+    }
+
+    /// The next frame. After the last, the checksum is checked.
+    pub fn frame(&mut self) -> Result<Option<Frame>> {
+        let bytes = self.frame_bytes()?;
+        if !bytes.is_empty() {
+            return Frame::decode(&bytes).map(Some).checking("the proof is damaged");
+        }
+        let expected = self.digest();
+        check!(self.at_most(33)? == expected, "the proof is damaged: it fails its checksum");
+        Ok(None)
+    }
+
+    /// The hash of all that was read so far.
+    pub fn digest(&self) -> Hash {
+        self.checksum.finalize().into()
+    }
+
+    fn frame_bytes(&mut self) -> Result<Vec<u8>> {
+        let length = u32::decode(&self.at_most(4)?).checking("the proof is damaged")?;
+        check!(length <= MAX_FRAME_BYTES, "the proof is damaged: a part of it claims {length} bytes");
+        let bytes = self.at_most(length as usize)?;
+        check!(bytes.len() == length as usize, "the proof is damaged: it ends too soon");
+        Ok(bytes)
+    }
+
+    fn at_most(&mut self, count: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(count.min(1 << 20));
+        let read = self.input.by_ref().take(count as u64).read_to_end(&mut bytes);
+        read.map_err(|cause| Error::Input(format!("the proof cannot be read: {cause}")))?;
+        self.checksum.update(&bytes);
+        Ok(bytes)
+    }
+}

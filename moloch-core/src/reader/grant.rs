@@ -1,0 +1,146 @@
+//! Grants: a reader gives another the past, or a custodian hands over to a successor, by wrapping secrets again.
+
+use foldhash::{HashMap, HashSet};
+use zeroize::Zeroizing;
+
+use super::Reader;
+use crate::{
+    ChainId, Error, Filter, Grant, Key, KeyNumber, ListedKey, PolicyVersion, Result, Role, SessionId, Statement, Time,
+    View, codec::Wire, holocrypt::Held,
+};
+
+/// Keeps one grant far below the limit of an event.
+const SECRETS_PER_GRANT: usize = 16_384;
+
+/// What a grant gave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Granted {
+    /// How many sessions the recipient can newly open.
+    pub sessions: usize,
+    /// Events since the given time that stay closed, because their sessions also seal earlier ones.
+    pub held_back: u64,
+}
+
+impl Grant {
+    fn context(chain: ChainId, to: KeyNumber, sessions: &[SessionId]) -> Vec<u8> {
+        [&b"moloch v1 grant"[..], blake3::hash(&((chain, to), sessions.to_vec()).encode()).as_bytes()].concat()
+    }
+
+    fn new(chain: ChainId, to: &ListedKey, secrets: &[(SessionId, Held)]) -> Grant {
+        let (sessions, held): (Vec<SessionId>, Vec<Held>) = secrets.iter().cloned().unzip();
+        let mut plain = Zeroizing::new(Vec::with_capacity(4 + 34 * held.len()));
+        held.put(&mut plain);
+        let key = to.key.encapsulation.as_ref().expect("readers and custodians have KEM keys");
+        Grant { to: to.number, wrap: key.wrap(&Grant::context(chain, to.number, &sessions), &plain), sessions }
+    }
+
+    /// What it holds for `key`. Each secret has yet to be checked against its session.
+    pub(super) fn open(&self, chain: ChainId, key: &Key) -> Option<Vec<(SessionId, Held)>> {
+        let plain = key.decapsulation()?.unwrap(&Grant::context(chain, self.to, &self.sessions), &self.wrap).ok()?;
+        Some(self.sessions.iter().copied().zip(Vec::<Held>::decode(&plain).ok()?).collect())
+    }
+}
+
+impl Reader {
+    /// Gives the key named `to` the secrets that our keys of its role hold, under one policy or all.
+    ///
+    /// A secret opens its whole session, so `since` gives only the sessions that have no earlier event.
+    pub fn grant(&self, to: &str, policy: Option<&str>, since: Option<Time>) -> Result<Granted> {
+        let view = self.client.sync()?;
+        let governance = &view.governance;
+        let recipient = governance.current_key(to).filter(|listed| listed.key.role.receives());
+        let recipient =
+            recipient.ok_or_else(|| Error::Input(format!("the chain lists no reader or custodian named {to:?}")))?;
+        let role = recipient.key.role;
+        let (giver, signer) = self.key_in_force(&view, role)?;
+        policy.map(|name| governance.policy(Some(name))).transpose()?;
+        let early = since.map(|since| self.sessions_reaching_before(since)).transpose()?.unwrap_or_default();
+
+        let (mut secrets, mut held_back) = (Vec::new(), 0);
+        let sessions: Vec<_> =
+            self.all_sessions(&view)?.sessions.iter().map(|(id, known)| (*id, known.clone())).collect();
+        let given = if role == Role::Custodian { self.given_by_others(to, giver)? } else { HashSet::default() };
+        for (id, known) in sessions {
+            let Some(version) = governance
+                .policy_version(known.policy)
+                .filter(|version| policy.is_none_or(|name| version.policy.name == name))
+            else {
+                continue;
+            };
+            let passes_on = |held: &&Held| {
+                let compartment = usize::from(held.compartment);
+                let recipients = version.recipients.get(compartment);
+                let has_it = |keys: &Vec<KeyNumber>| {
+                    if role == Role::Reader {
+                        keys.contains(&recipient.number)
+                    } else {
+                        keys.get(usize::from(held.holder)) == Some(&recipient.number)
+                    }
+                };
+                recipients.is_some_and(|keys| {
+                    !has_it(keys) && version.threshold(compartment).is_some() == (role == Role::Custodian)
+                })
+            };
+            let held: Vec<&Held> = known.secrets.iter().map(|secret| &secret.held).filter(passes_on).collect();
+            if let Some(later) = early.get(&id).filter(|_| !held.is_empty()) {
+                held_back += later;
+                continue;
+            }
+            if role == Role::Custodian
+                && !held.is_empty()
+                && (given.contains(&id) || would_hold_two(&view, version, &held, recipient))
+            {
+                return Err(Error::Input(format!(
+                    "{to} would hold two shares of one event under the policy {}, and count twice",
+                    version.policy.name
+                )));
+            }
+            secrets.extend(held.into_iter().map(|held| (id, held.clone())));
+        }
+        for some in secrets.chunks(SECRETS_PER_GRANT) {
+            self.client.state(&Statement::Grant(Grant::new(governance.chain(), recipient, some)), signer)?;
+        }
+        Ok(Granted { sessions: secrets.chunk_by(|one, next| one.0 == next.0).count(), held_back })
+    }
+
+    /// The one key of a role among ours that may sign now.
+    pub(super) fn key_in_force<'a>(&'a self, view: &'a View, role: Role) -> Result<(&'a ListedKey, &'a Key)> {
+        let mut keys = self.keyring.keys.iter().filter(|key| key.public().role == role);
+        let listed =
+            |key: &'a std::sync::Arc<Key>| view.governance.in_force(key.public()).map(|listed| (&**listed, &**key));
+        let first = keys.next().map_or_else(|| Err(Error::Denied(format!("this takes a {role}'s key"))), listed);
+        keys.fold(first, |found, key| found.or_else(|_| listed(key)))
+    }
+
+    /// The sessions with an event that is, or may be, from before `since`, and how many later events each has.
+    fn sessions_reaching_before(&self, since: Time) -> Result<HashMap<SessionId, u64>> {
+        let mut sessions: HashMap<SessionId, (bool, u64)> = HashMap::default();
+        for record in self.query(&Filter::default())? {
+            let record = record?;
+            let (early, later) = sessions.entry(record.source.header.origin.session).or_default();
+            if record.time.is_some_and(|time| time >= since) { *later += 1 } else { *early = true }
+        }
+        Ok(sessions.into_iter().filter(|(_, (early, _))| *early).map(|(id, (_, later))| (id, later)).collect())
+    }
+
+    /// The sessions of which a custodian other than `giver` has handed a share to `to`.
+    fn given_by_others(&self, to: &str, giver: &ListedKey) -> Result<HashSet<SessionId>> {
+        let grants = self.statements(Statement::GRANT, Some(to.to_owned()), None)?.into_iter();
+        let others = grants.filter(|(record, _)| record.source.header.writer != giver.holder && giver.key.name != to);
+        Ok(others
+            .flat_map(
+                |(_, statement)| if let Statement::Grant(grant) = statement { grant.sessions } else { Vec::new() },
+            )
+            .collect())
+    }
+}
+
+/// Whether `to`, under any of its keys, has or would get a second share of one compartment.
+fn would_hold_two(view: &View, version: &PolicyVersion, held: &[&Held], to: &ListedKey) -> bool {
+    held.iter().any(|one| {
+        let is_to = |key: &KeyNumber| view.governance.key(*key).is_some_and(|listed| listed.holder == to.holder);
+        let own = version.recipients[usize::from(one.compartment)].iter().position(is_to);
+        own.is_some_and(|own| own != usize::from(one.holder))
+            || held.iter().any(|other| other.compartment == one.compartment && other.holder != one.holder)
+    })
+}

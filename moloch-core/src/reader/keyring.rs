@@ -1,0 +1,215 @@
+//! The session secrets that a reader's keys have unwrapped, or that others have granted to them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use moloch_crypto::Hash;
+use parking_lot::{Mutex, MutexGuard};
+use rayon::prelude::*;
+
+use super::{
+    Reader,
+    cache::{Cache, Cached},
+};
+use crate::{
+    Domains, EventIndex, Governance, Key, KeyNumber, Layout, Origin, PolicyNumber, Result, Session, SessionId,
+    Statement, View, check,
+    holocrypt::{Held, SessionSecret},
+};
+
+/// With fewer new sessions than this, unwrapping them again costs less than rewriting the cache.
+const WORTH_CACHING: usize = 32;
+
+pub(super) struct Keyring {
+    pub keys: Vec<Arc<Key>>,
+    cache: Option<Cache>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub sessions: HashMap<SessionId, Arc<Known>>,
+    /// The sessions that were opened before this index are all here, unless the node lied.
+    listed: Option<EventIndex>,
+    uncached: usize,
+    granted: HashMap<SessionId, Vec<Held>>,
+    /// The last index that was searched for grants.
+    grants_through: Option<EventIndex>,
+}
+
+/// A session, and the secrets of it that we hold.
+pub(super) struct Known {
+    pub key: KeyNumber,
+    pub policy: PolicyNumber,
+    pub digests: Vec<Hash>,
+    pub secrets: Vec<SessionSecret>,
+    /// A wrap to one of our keys did not hold the session's secret.
+    pub bad_wrap: bool,
+}
+
+impl Known {
+    /// The secret of a compartment that has readers.
+    pub fn reader_secret(&self, layout: &Layout, compartment: usize) -> Option<&SessionSecret> {
+        self.secrets
+            .iter()
+            .find(|secret| usize::from(secret.held.compartment) == compartment && layout.custodians[compartment] == 0)
+    }
+
+    fn new(domains: &Domains, cached: Cached) -> (SessionId, Arc<Known>) {
+        let Cached { id, key, policy, digests, held, bad_wrap } = cached;
+        let secrets = held.into_iter().map(|held| SessionSecret::new(domains, id, held)).collect();
+        (id, Arc::new(Known { key, policy, digests, secrets, bad_wrap }))
+    }
+
+    fn cached(&self, id: SessionId) -> Cached {
+        let held = self.secrets.iter().map(|secret| secret.held.clone()).collect();
+        Cached { id, key: self.key, policy: self.policy, digests: self.digests.clone(), held, bad_wrap: self.bad_wrap }
+    }
+
+    fn lacks_secrets(&self) -> bool {
+        self.secrets.len() < self.digests.len()
+    }
+}
+
+impl Keyring {
+    pub fn new(keys: Vec<Arc<Key>>, cache: Option<Cache>) -> Keyring {
+        Keyring { keys, cache, state: Mutex::default() }
+    }
+
+    /// Our keys that the chain lists, or once did.
+    pub fn listed(&self, governance: &Governance) -> Vec<(KeyNumber, &Key)> {
+        self.keys.iter().filter_map(|key| Some((governance.find(key.public())?.number, &**key))).collect()
+    }
+
+    fn unwrap(&self, domains: &Domains, governance: &Governance, sessions: &[Session]) -> Vec<(SessionId, Arc<Known>)> {
+        let keys = self.listed(governance);
+        let unwrap = |session: &Session| {
+            let policy = governance.policy_version(session.policy)?;
+            let (id, digests) = (session.id(domains), session.digests.clone());
+            let mut cached =
+                Cached { id, key: session.key, policy: session.policy, digests, held: Vec::new(), bad_wrap: false };
+            for (number, key) in &keys {
+                let (held, failed) = session.unwrap(governance, policy, *number, key);
+                held.into_iter().for_each(|held| cached.add(held));
+                cached.bad_wrap |= failed;
+            }
+            Some(Known::new(domains, cached))
+        };
+        if let [lone] = sessions {
+            unwrap(lone).into_iter().collect()
+        } else {
+            sessions.par_iter().filter_map(unwrap).collect()
+        }
+    }
+}
+
+impl Reader {
+    /// The sessions of these bundles, whose signatures were checked.
+    pub(super) fn sessions_of(&self, view: &View, origins: &[&Origin]) -> Result<Vec<Option<Arc<Known>>>> {
+        let needs_secrets = |origin: &Origin| origin.layout.compartments() > 0 && !self.keyring.keys.is_empty();
+        let mut wanted: Vec<SessionId> =
+            origins.iter().filter(|origin| needs_secrets(origin)).map(|origin| origin.session).collect();
+        if wanted.is_empty() {
+            return Ok(vec![None; origins.len()]);
+        }
+        wanted.sort_unstable();
+        wanted.dedup();
+        let missing = |state: &State| -> Vec<SessionId> {
+            wanted.iter().copied().filter(|id| !state.sessions.contains_key(id)).collect()
+        };
+        if missing(&self.keyring.state.lock()).len() > WORTH_CACHING {
+            self.list_sessions(view)?;
+        }
+        let missing = missing(&self.keyring.state.lock());
+        let fetched: Vec<Session> =
+            missing.into_iter().map(|id| self.client.ledger().session(id)).collect::<Result<_>>()?;
+        let unwrapped = self.keyring.unwrap(self.client.domains(), &view.governance, &fetched);
+        self.keyring.state.lock().sessions.extend(unwrapped);
+
+        let state = self.with_grants(view, &wanted)?;
+        let session = |origin: &&Origin| {
+            let known = state
+                .sessions
+                .get(&origin.session)
+                .filter(|known| (known.key, known.policy) == (origin.key, origin.policy));
+            check!(
+                known.is_some() || !needs_secrets(origin),
+                "the node gave events under a session that is not their writer's"
+            );
+            Ok(known.cloned())
+        };
+        origins.iter().map(session).collect()
+    }
+
+    /// Every session of the chain.
+    pub(super) fn all_sessions(&self, view: &View) -> Result<MutexGuard<'_, State>> {
+        self.list_sessions(view)?;
+        let all: Vec<SessionId> = self.keyring.state.lock().sessions.keys().copied().collect();
+        self.with_grants(view, &all)
+    }
+
+    // The lock is never held while unwrapping or querying: both use rayon, whose threads may then take it again.
+    fn list_sessions(&self, view: &View) -> Result<()> {
+        let (keyring, domains, size) = (&self.keyring, self.client.domains(), view.checkpoint.size().0);
+        let listed = keyring.state.lock().listed;
+        let mut from = listed.unwrap_or_else(|| {
+            let (listed, cached) = keyring.cache.as_ref().and_then(Cache::load).unwrap_or_default();
+            keyring.state.lock().sessions.extend(cached.into_iter().map(|cached| Known::new(domains, cached)));
+            listed
+        });
+        while from.0 < size {
+            let more = self.client.ledger().sessions(from)?;
+            let (indexes, sessions): (Vec<_>, Vec<_>) =
+                more.into_iter().filter(|(index, _)| (from.0..size).contains(&index.0)).unzip();
+            from = indexes.into_iter().max().map_or(EventIndex(size), |last| last.plus(1));
+            let unwrapped = keyring.unwrap(domains, &view.governance, &sessions);
+            let mut state = keyring.state.lock();
+            state.uncached += unwrapped.len();
+            state.sessions.extend(unwrapped);
+        }
+        let mut state = keyring.state.lock();
+        state.listed = Some(from);
+        if let Some(cache) = keyring.cache.as_ref().filter(|_| state.uncached >= WORTH_CACHING) {
+            cache.save(from, state.sessions.iter().map(|(id, known)| known.cached(*id)).collect());
+            state.uncached = 0;
+        }
+        Ok(())
+    }
+
+    /// Adds to these sessions any true secrets that were granted to our keys.
+    fn with_grants(&self, view: &View, wanted: &[SessionId]) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.keyring.state.lock();
+        let lacking: Vec<SessionId> = wanted
+            .iter()
+            .copied()
+            .filter(|id| state.sessions.get(id).is_some_and(|known| known.lacks_secrets()))
+            .collect();
+        let (after, last) = (state.grants_through, Some(view.header.index()));
+        if !lacking.is_empty() && after < last {
+            let granted = MutexGuard::unlocked(&mut state, || self.granted(view, after))?;
+            granted.into_iter().for_each(|(id, held)| state.granted.entry(id).or_default().push(held));
+            state.grants_through = state.grants_through.max(last);
+        }
+        for id in lacking {
+            let Some(granted) = state.granted.get(&id) else { continue };
+            let mut cached = state.sessions[&id].cached(id);
+            granted.iter().for_each(|held| cached.add(held.clone()));
+            state.sessions.insert(id, Known::new(self.client.domains(), cached).1);
+        }
+        Ok(state)
+    }
+
+    fn granted(&self, view: &View, after: Option<EventIndex>) -> Result<Vec<(SessionId, Held)>> {
+        let mut granted = Vec::new();
+        for (number, key) in self.keyring.listed(&view.governance) {
+            for (_, statement) in self.statements(Statement::GRANT, Some(key.public().name.clone()), after)? {
+                if let Statement::Grant(grant) = statement
+                    && grant.to == number
+                {
+                    granted.extend(grant.open(view.governance.chain(), key).unwrap_or_default());
+                }
+            }
+        }
+        Ok(granted)
+    }
+}

@@ -1,0 +1,160 @@
+//! Searches and opens events.
+//!
+//! Every [`Record`] was checked against its id, its writer's signature and a final checkpoint. A node can leave
+//! events out of an answer, and can add or change none.
+
+mod cache;
+mod custody;
+mod grant;
+mod keyring;
+mod page;
+mod query;
+
+use std::{ops::Deref, path::Path, sync::Arc};
+
+pub use custody::{Release, Released};
+pub use grant::Granted;
+use keyring::Keyring;
+pub use query::Query;
+
+use crate::{
+    BlockHeader, BundleHeader, Client, Content, EntryKind, Error, EventId, EventIndex, Filter, Key, Result, Statement,
+    Time, View, codec::Wire, proof::Openings,
+};
+
+/// Reads a chain with some readers' or custodians' keys, or with none. Clones share what they have unwrapped.
+#[derive(Clone)]
+pub struct Reader {
+    client: Client,
+    keyring: Arc<Keyring>,
+}
+
+/// A checked event, opened as far as the keys at hand allow. It dereferences to its [`Content`].
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Its place in the log.
+    pub index: EventIndex,
+    /// Its id.
+    pub id: EventId,
+    /// Its fields.
+    pub content: Content,
+    /// Its writer sealed something other than what it committed to, so some fields stay hidden.
+    pub malformed: bool,
+    /// Its bundle and block.
+    pub source: Arc<Source>,
+    pub(crate) openings: Option<Box<Openings>>,
+}
+
+/// What the events of one bundle have in common.
+#[derive(Debug)]
+pub struct Source {
+    /// The name of the key that signed.
+    pub writer: String,
+    /// The name of the policy, unless these are system events.
+    pub policy: Option<String>,
+    /// The header of the block.
+    pub block: BlockHeader,
+    /// The index of the bundle's first event.
+    pub first: EventIndex,
+    /// The header that was signed.
+    pub header: BundleHeader,
+    /// The signature.
+    pub signature: Vec<u8>,
+}
+
+/// What is at an index.
+#[derive(Clone, Debug)]
+pub enum Shown {
+    /// An event.
+    Event(Box<Record>),
+    /// What is left of an erased event.
+    Erased {
+        /// Its id.
+        id: EventId,
+        /// The number of the admin act that ordered it.
+        order: u64,
+    },
+}
+
+impl Deref for Record {
+    type Target = Content;
+
+    fn deref(&self) -> &Content {
+        &self.content
+    }
+}
+
+impl Record {
+    /// When its block was committed.
+    pub fn committed(&self) -> Time {
+        self.source.block.time
+    }
+
+    /// What it says, if it is a system event.
+    pub fn statement(&self) -> Option<Statement> {
+        let system = self.source.header.origin.kind == EntryKind::System;
+        Statement::decode(self.metadata.as_ref().filter(|_| system)?).ok()
+    }
+}
+
+impl Reader {
+    /// A reader with these keys. One that has been replaced still opens what was sealed to it.
+    pub fn new(client: &Client, keys: Vec<Arc<Key>>) -> Reader {
+        Reader { client: client.clone(), keyring: Arc::new(Keyring::new(keys, None)) }
+    }
+
+    /// A reader that keeps the secrets it unwraps in `directory`, encrypted under its keys, for the next process.
+    pub fn with_cache(client: &Client, keys: Vec<Arc<Key>>, directory: &Path) -> Reader {
+        let cache = cache::Cache::new(directory, client.trust().chain(), &keys);
+        Reader { client: client.clone(), keyring: Arc::new(Keyring::new(keys, cache)) }
+    }
+
+    /// The chain that it reads.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The matching events, in log order, up to the newest checkpoint.
+    pub fn query(&self, filter: &Filter) -> Result<Query> {
+        Query::new(self, self.client.sync()?, filter)
+    }
+
+    /// The event at an index, of either kind.
+    pub fn show(&self, index: EventIndex) -> Result<Shown> {
+        self.show_in(&self.client.sync()?, index)
+    }
+
+    pub(crate) fn show_in(&self, view: &Arc<View>, index: EventIndex) -> Result<Shown> {
+        let entry = self.client.entries(view, index.span(1))?.0[0];
+        if entry.kind == EntryKind::BlockHeader {
+            return Err(Error::Input(format!("entry {index} is the header of a block, not an event")));
+        }
+        let filter = Filter { system: entry.kind == EntryKind::System, ..Filter::default() };
+        match Query::new(self, view.clone(), &filter)?.at(vec![index.span(1)]).with_openings().next() {
+            Some(record) => record.map(|record| Shown::Event(record.into())),
+            None => self.erased_by(index).map(|order| Shown::Erased { id: EventId(entry.hash), order }),
+        }
+    }
+
+    /// The order that explains why the chain gave no body for a user's event.
+    pub(crate) fn erased_by(&self, index: EventIndex) -> Result<u64> {
+        let order = |view: Arc<View>| view.governance.erased_by(index);
+        match order(self.client.view()) {
+            Some(order) => Ok(order),
+            None => order(self.client.sync()?)
+                .ok_or_else(|| Error::Check(format!("event {index} is withheld, and no order erases it"))),
+        }
+    }
+
+    /// The system events of one type, and about one thing if that is given.
+    fn statements(
+        &self,
+        kind: &str,
+        about: Option<String>,
+        after: Option<EventIndex>,
+    ) -> Result<Vec<(Record, Statement)>> {
+        let filter = Filter { kind: Some(kind.to_owned()), resource: about, after, system: true, ..Filter::default() };
+        let records: Vec<Record> = Query::new(self, self.client.view(), &filter)?.collect::<Result<_>>()?;
+        Ok(records.into_iter().filter_map(|record| record.statement().map(|statement| (record, statement))).collect())
+    }
+}

@@ -1,0 +1,206 @@
+//! Checks a page of search results, and opens its events.
+
+use std::{ops::Range, sync::Arc};
+
+use moloch_crypto::{Hash, Signed, verify_all};
+use moloch_mmr::inclusion;
+use rayon::prelude::*;
+
+use super::{Record, Source, keyring::Known};
+use crate::{
+    Checked, Content, Domains, EntryKind, EventId, EventIndex, Excerpt, Governance, Layout, ListedKey, Page, Result,
+    Role, Rows, Search, View, check,
+    holocrypt::{EventKeys, Identified, Opened},
+    proof::Openings,
+};
+
+/// Below this, handing work to other threads costs more than it saves.
+const PARALLEL_EVENTS: usize = 128;
+/// Enough signatures to gain from checking them together.
+const SIGNATURES_TOGETHER: usize = 64;
+
+/// Events that match their ids, their writer's signature and the log.
+pub(super) struct Authentic<'a> {
+    pub rows: Rows<'a>,
+    pub source: Arc<Source>,
+    identified: Identified,
+    leaves: Vec<Hash>,
+}
+
+/// Maps items on all cores, if they hold enough events for that to pay.
+pub(super) fn map_all<T: Send, U: Send>(items: Vec<T>, events: usize, map: impl Fn(T) -> U + Send + Sync) -> Vec<U> {
+    if items.len() > 1 && events >= PARALLEL_EVENTS {
+        items.into_par_iter().map(map).collect()
+    } else {
+        items.into_iter().map(map).collect()
+    }
+}
+
+/// Checks all that a page says, and that it holds only events which `search` could ask for.
+pub(super) fn authenticate<'a>(
+    domains: &Domains,
+    view: &View,
+    search: &Search,
+    page: &'a Page,
+) -> Result<Vec<Authentic<'a>>> {
+    let events = page.excerpts.iter().map(|excerpt| excerpt.bundle.bytes().len() / 1024).sum();
+    let groups: Vec<&[Excerpt]> =
+        page.excerpts.chunks(page.excerpts.len().div_ceil(8).clamp(1, SIGNATURES_TOGETHER)).collect();
+    let signed = map_all(groups, events, |group| signed_excerpts(domains, &view.governance, search.kind, group));
+    let excerpts: Vec<Authentic<'a>> = signed.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+
+    let (mut indexes, mut leaves) = (Vec::new(), Vec::new());
+    for (at, excerpt) in excerpts.iter().enumerate() {
+        let asked = |index: &EventIndex| covers(&search.indexes, index.0);
+        check!(excerpt.indexes().all(|index| asked(&index)), "the node gave an event that was not asked for");
+        indexes.extend(excerpt.indexes().map(|index| index.0));
+        leaves.extend_from_slice(&excerpt.leaves);
+        let block = &excerpt.source.block;
+        if excerpts.get(at + 1).is_none_or(|next| next.source.block != *block) {
+            indexes.push(block.index().0);
+            leaves.push(block.leaf(domains));
+        }
+    }
+    if !excerpts.is_empty() {
+        let included = view.checkpoint.head().includes(&inclusion::ranges(indexes), &leaves, &page.path);
+        included.checking("the events that the node gave are not in its log")?;
+    }
+    Ok(excerpts)
+}
+
+fn covers(ranges: &[Range<u64>], index: u64) -> bool {
+    ranges.get(ranges.partition_point(|range| range.end <= index)).is_some_and(|range| range.start <= index)
+}
+
+fn signed_excerpts<'a>(
+    domains: &Domains,
+    governance: &Governance,
+    kind: EntryKind,
+    group: &'a [Excerpt],
+) -> Result<Vec<Authentic<'a>>> {
+    let signers: Vec<&ListedKey> =
+        group.iter().map(|excerpt| signer(governance, kind, excerpt)).collect::<Result<_>>()?;
+    let digests: Vec<Hash> = group.iter().map(|excerpt| excerpt.bundle.header().hash(domains)).collect();
+    let signed = |at: usize| Signed {
+        key: &signers[at].key.verifying,
+        digest: &digests[at],
+        signature: group[at].bundle.signature(),
+    };
+    let verdicts = verify_all(&(0..group.len()).map(signed).collect::<Vec<_>>());
+    let authentic = |((excerpt, signer), verdict): ((&'a Excerpt, &ListedKey), Result<(), _>)| {
+        verdict.checking(excerpt.bundle.describe(excerpt.first))?;
+        Authentic::new(domains, governance, excerpt, signer)
+    };
+    group.iter().zip(signers).zip(verdicts).map(authentic).collect()
+}
+
+/// The key that may have signed the bundle when its block was made.
+fn signer<'a>(
+    governance: &'a Governance,
+    kind: EntryKind,
+    Excerpt { first, block, bundle }: &Excerpt,
+) -> Result<&'a ListedKey> {
+    let (header, is_user) = (bundle.header(), kind == EntryKind::User);
+    let layout = if is_user {
+        governance.policy_version(header.origin.policy).map(|policy| policy.layout)
+    } else {
+        Some(Layout::default())
+    };
+    let placed = block.first <= *first && first.plus(bundle.count()) <= block.index();
+    // An act has a block to itself, and may end the key that submits it.
+    let in_force =
+        |key: &ListedKey| key.ended_by.is_none_or(|act| act + u64::from(key.key.role == Role::Admin) >= block.acts);
+    let allowed = |key: &&Arc<ListedKey>| {
+        key.holder == header.writer && (key.key.role == Role::Writer) == is_user && in_force(key)
+    };
+    match governance.key(header.origin.key).filter(allowed) {
+        Some(signer) if placed && header.origin.kind == kind && layout == Some(header.origin.layout) => Ok(signer),
+        _ => Err("no key of the chain could have written this").checking(bundle.describe(*first)),
+    }
+}
+
+impl<'a> Authentic<'a> {
+    /// Ties the events' bytes to the header. Its signature was checked, and its place in the log will be.
+    fn new(
+        domains: &Domains,
+        governance: &Governance,
+        excerpt: &'a Excerpt,
+        signer: &ListedKey,
+    ) -> Result<Authentic<'a>> {
+        let (bundle, header) = (&excerpt.bundle, excerpt.bundle.header());
+        let rows = Rows::parse(bundle).and_then(|rows| rows.check_values().map(|()| rows));
+        let rows = rows.checking(format_args!("the bundle that starts at event {}", excerpt.first))?;
+        let identified = Identified::new(domains, &header.origin, &rows);
+        let offsets = inclusion::ranges(rows.offsets().iter().map(|offset| u64::from(*offset)));
+        let path = bundle.column(crate::Column::Ids).as_chunks().0;
+        if inclusion::verify(&domains.tree, header.count.into(), &offsets, &identified.ids, path, &header.root).is_err()
+        {
+            let span = offsets.first().zip(offsets.last()).map_or(0..0, |(first, last)| first.start..last.end);
+            let events = crate::describe_span(excerpt.first.0 + span.start..excerpt.first.0 + span.end);
+            return Err("the stored bytes are not what the writer signed; `moloch audit` finds the damage")
+                .checking(events);
+        }
+        let source = Source {
+            writer: signer.key.name.clone(),
+            policy: governance.policy_version(header.origin.policy).map(|version| version.policy.name.clone()),
+            block: excerpt.block,
+            first: excerpt.first,
+            header: header.clone(),
+            signature: bundle.signature().to_vec(),
+        };
+        let leaves = identified.ids.iter().map(|id| header.origin.kind.leaf(id)).collect();
+        Ok(Authentic { rows, source: Arc::new(source), identified, leaves })
+    }
+
+    pub fn indexes(&self) -> impl Iterator<Item = EventIndex> {
+        self.rows.offsets().iter().map(|offset| self.source.first.plus(*offset as usize))
+    }
+
+    pub fn ids(&self) -> &[Hash] {
+        &self.identified.ids
+    }
+
+    /// Each compartment's event keys, where we hold its readers' secret.
+    pub fn keys<'k>(&self, session: Option<&'k Known>) -> Vec<Option<EventKeys<'k>>> {
+        let origin = &self.source.header.origin;
+        let keys = |compartment| {
+            let secret = session?.reader_secret(&origin.layout, compartment)?;
+            Some(EventKeys {
+                keys: secret.event_keys(origin, self.rows.offsets().iter().copied(), self.rows.nonces()),
+                session: Some(secret),
+            })
+        };
+        (0..origin.layout.compartments()).map(keys).collect()
+    }
+
+    pub fn open(
+        &self,
+        domains: &Domains,
+        keys: &[Option<EventKeys<'_>>],
+        bad_wrap: bool,
+        with_openings: bool,
+    ) -> Vec<Record> {
+        let record = |(row, (index, opened)): (usize, (EventIndex, Opened))| {
+            let mut values = opened.attributes.into_iter();
+            let attributes =
+                self.rows.attributes(row).map(|(name, _)| (String::from_utf8_lossy(name).into_owned(), values.next()));
+            let content = Content {
+                attributes: Some(attributes.collect()),
+                metadata: (!opened.sealed.contains(crate::Field::Metadata)).then_some(opened.metadata),
+                hidden: opened.sealed,
+                ..Content::of_scalars(opened.scalars)
+            };
+            let openings = with_openings.then(|| Box::new(Openings::new(&self.rows, &self.identified, keys, row)));
+            let malformed = opened.malformed || bad_wrap && !content.hidden.is_empty();
+            Record {
+                index,
+                id: EventId(self.identified.ids[row]),
+                content,
+                malformed,
+                source: self.source.clone(),
+                openings,
+            }
+        };
+        self.indexes().zip(Opened::all(domains, &self.rows, keys)).enumerate().map(record).collect()
+    }
+}

@@ -1,0 +1,218 @@
+//! A filter's matches, fetched a page at a time.
+
+use std::{ops::Range, sync::Arc, vec};
+
+use super::{
+    Reader, Record,
+    page::{authenticate, map_all},
+};
+use crate::{
+    Condition, EntryKind, EventIndex, Filter, Page, Result, Scalar, Search, Subject, Time, Value, View, check,
+    filter::Test, limits::MAX_PAGE_EVENTS,
+};
+
+/// Pages start small, so that the first events come soon, and grow.
+const FIRST_PAGE_EVENTS: u32 = 256;
+
+/// An iterator over the events that match a filter.
+pub struct Query {
+    reader: Reader,
+    view: Arc<View>,
+    tests: Vec<Test>,
+    /// What is still to be searched.
+    search: Search,
+    /// The answer to `search`, if it was fetched ahead.
+    ahead: Option<Result<Page>>,
+    /// The rest of the current page.
+    ready: vec::IntoIter<Result<Record, Untested>>,
+    wanted: u64,
+    with_openings: bool,
+    untested: u64,
+    malformed: Vec<(EventIndex, String)>,
+}
+
+/// An event that could not be tested, with its index and writer if it is malformed.
+struct Untested(Option<(EventIndex, String)>);
+
+impl Query {
+    pub(crate) fn new(reader: &Reader, view: Arc<View>, filter: &Filter) -> Result<Query> {
+        let (tests, size, kind) = (filter.tests(), view.checkpoint.size(), filter.entry_kind());
+        let condition = |test: &Test| match test {
+            Test::Equals(subject, value) => Some(reader.condition(&view, kind, subject, value)),
+            _ => None,
+        };
+        let search = Search {
+            kind,
+            indexes: Some(filter.stretch(size)).filter(|stretch| !stretch.is_empty()).into_iter().collect(),
+            within: size,
+            from_end: false,
+            limit: FIRST_PAGE_EVENTS,
+            earliest: filter.since.unwrap_or(Time::MIN),
+            latest: filter.until.map_or(Time::MAX, |until| Time::from_nanos(until.nanos().saturating_sub(1))),
+            conditions: tests.iter().filter_map(condition).collect::<Result<_>>()?,
+        };
+        let (reader, ready, malformed) = (reader.clone(), Vec::new().into_iter(), Vec::new());
+        Ok(Query {
+            reader,
+            view,
+            tests,
+            search,
+            ahead: None,
+            ready,
+            wanted: u64::MAX,
+            with_openings: false,
+            untested: 0,
+            malformed,
+        })
+    }
+
+    /// Stops after this many matches.
+    pub fn limit(self, wanted: u64) -> Query {
+        Query { wanted, ..self }
+    }
+
+    /// Gives the newest match first.
+    pub fn newest_first(mut self) -> Query {
+        self.search.from_end = true;
+        self
+    }
+
+    /// Looks only at these ascending ranges of indexes, which lie within the log.
+    pub(crate) fn at(mut self, indexes: Vec<Range<u64>>) -> Query {
+        self.search.indexes = indexes;
+        self
+    }
+
+    /// Gives records from which proofs can be made.
+    pub(crate) fn with_openings(self) -> Query {
+        Query { with_openings: true, ..self }
+    }
+
+    /// The chain as the query sees it.
+    pub fn view(&self) -> &Arc<View> {
+        &self.view
+    }
+
+    /// How many events so far may or may not match, because the keys at hand do not open what the filter tests.
+    pub fn untested(&self) -> u64 {
+        self.untested
+    }
+
+    /// The index and writer of each malformed event so far that matches or might.
+    pub fn malformed(&self) -> &[(EventIndex, String)] {
+        &self.malformed
+    }
+
+    fn next_page(&mut self) -> Result<Vec<Result<Record, Untested>>> {
+        let ledger = self.reader.client.ledger().clone();
+        if self.search.limit == FIRST_PAGE_EVENTS {
+            self.search.limit = self.wanted.min(FIRST_PAGE_EVENTS.into()) as u32;
+        }
+        let page = self.ahead.take().unwrap_or_else(|| ledger.search(&self.search))?;
+        let mut asked = Search { conditions: Vec::new(), indexes: self.search.indexes.clone(), ..self.search };
+        self.search.advance(&mut asked, &page)?;
+        self.search.limit = (self.search.limit * 4 + 1).min(MAX_PAGE_EVENTS as u32 / 2);
+        if self.search.indexes.is_empty() || self.wanted <= asked.limit.into() {
+            return self.open(&asked, &page);
+        }
+        let (records, ahead) = rayon::join(|| self.open(&asked, &page), || ledger.search(&self.search));
+        self.ahead = Some(ahead);
+        records
+    }
+
+    fn open(&self, asked: &Search, page: &Page) -> Result<Vec<Result<Record, Untested>>> {
+        let domains = self.reader.client.domains();
+        let excerpts = authenticate(domains, &self.view, asked, page)?;
+        let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
+        let sessions = self.reader.sessions_of(&self.view, &origins)?;
+        let events = excerpts.iter().map(|excerpt| excerpt.rows.len()).sum();
+        let opened = map_all(excerpts.iter().zip(&sessions).collect(), events, |(excerpt, session)| {
+            let bad_wrap = session.as_ref().is_some_and(|session| session.bad_wrap);
+            let test = |record: Record| match Test::all(&self.tests, &record) {
+                Some(matches) => matches.then_some(Ok(record)),
+                None => Some(Err(Untested(record.malformed.then(|| (record.index, record.source.writer.clone()))))),
+            };
+            let records = excerpt.open(domains, &excerpt.keys(session.as_deref()), bad_wrap, self.with_openings);
+            records.into_iter().filter_map(test).collect::<Vec<_>>()
+        });
+        let mut records = Vec::with_capacity(opened.iter().map(Vec::len).sum());
+        opened.into_iter().for_each(|some| records.extend(some));
+        if asked.from_end {
+            records.reverse();
+        }
+        Ok(records)
+    }
+}
+
+impl Iterator for Query {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Result<Record>> {
+        while self.wanted > 0 {
+            match self.ready.next() {
+                Some(Ok(record)) => {
+                    self.wanted -= 1;
+                    self.malformed.extend(record.malformed.then(|| (record.index, record.source.writer.clone())));
+                    return Some(Ok(record));
+                }
+                Some(Err(Untested(malformed))) => {
+                    self.untested += 1;
+                    self.malformed.extend(malformed);
+                }
+                None if self.search.indexes.is_empty() => break,
+                None => match self.next_page() {
+                    Ok(records) => self.ready = records.into_iter(),
+                    Err(error) => {
+                        self.wanted = 0;
+                        return Some(Err(error));
+                    }
+                },
+            }
+        }
+        None
+    }
+}
+
+impl Search {
+    /// Leaves to this search what `page` did not reach, and to `asked` what it did, so that no event comes twice.
+    pub(super) fn advance(&mut self, asked: &mut Search, page: &Page) -> Result<()> {
+        let Some(EventIndex(stop)) = page.stopped_at else {
+            self.indexes.clear();
+            return Ok(());
+        };
+        let clip = |within: Range<u64>| -> Vec<Range<u64>> {
+            let clipped = asked.indexes.iter().map(|range| range.start.max(within.start)..range.end.min(within.end));
+            clipped.filter(|range| !range.is_empty()).collect()
+        };
+        let (before, after) = (clip(0..stop), clip(stop..u64::MAX));
+        (asked.indexes, self.indexes) = if self.from_end { (after, before) } else { (before, after) };
+        check!(!asked.indexes.is_empty(), "the node's search makes no progress");
+        Ok(())
+    }
+}
+
+impl Reader {
+    /// What a node needs to narrow a search by one value, and nothing that gives a sealed value away.
+    fn condition(&self, view: &View, kind: EntryKind, subject: &Subject, value: &Value<'static>) -> Result<Condition> {
+        let mut condition = Condition { subject: subject.clone(), value: Some(value.clone()), tokens: Vec::new() };
+        if kind == EntryKind::System {
+            return Ok(condition);
+        }
+        let (domains, scalar) = (self.client.domains(), Scalar::from(value));
+        let (commitment, committed) = (domains.subject(subject, scalar.is_integer()), scalar.committed(domains));
+        // The default policy counts too, or a node could draw the value out by hiding the sessions.
+        let mut is_sealed = !view.governance.policy(None)?.layout.is_public(subject.field);
+        for (id, session) in &self.all_sessions(view)?.sessions {
+            let Some(layout) = view.governance.policy_version(session.policy).map(|version| &version.layout) else {
+                continue;
+            };
+            let Some(compartment) = layout.compartment(subject.field) else { continue };
+            is_sealed = true;
+            let secret = session.reader_secret(layout, compartment).filter(|_| layout.is_tagged(subject.field));
+            condition.tokens.extend(secret.map(|secret| (*id, secret.token(&commitment, committed))));
+        }
+        condition.tokens.sort_unstable_by_key(|(id, _)| *id);
+        condition.value.take_if(|_| is_sealed && !self.client.ledger().is_embedded());
+        Ok(condition)
+    }
+}
