@@ -1,1 +1,29 @@
-//! The Moloch state machine and embedded ledger.
+//! A Moloch chain in the caller's own process: it validates, orders, stores and answers, and can read nothing sealed.
+//!
+//! ```
+//! use moloch_chain::Chain;
+//! use moloch_core::{Event, Filter};
+//!
+//! # let directory = tempfile::tempdir()?;
+//! let chain = Chain::open_or_init(directory.path())?;
+//! let receipt = chain.writer()?.append(&Event::new("refund.issue").actor("ana").attribute("amount", 120))?;
+//! receipt.verify(chain.trust())?;
+//!
+//! let by_ana = Filter { actor: Some("ana".into()), ..Filter::default() };
+//! assert_eq!(chain.reader()?.query(&by_ana)?.count(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod audit;
+mod chain;
+mod commit;
+mod genesis;
+mod ledger;
+mod published;
+mod recovery;
+pub mod rules;
+mod search;
+mod signer;
+
+pub use chain::{Chain, Options, Status};
+pub use genesis::Setup;

@@ -118,6 +118,16 @@ impl Trust {
         &self.domains
     }
 
+    /// Whether this is the key of a validator of any epoch.
+    pub fn lists(&self, key: &PublicKey) -> bool {
+        let fits = key.verifying.scheme() == self.level().default_scheme(crate::Role::Validator);
+        fits && self
+            .file
+            .epochs
+            .iter()
+            .any(|epoch| epoch.validators.contains(&Validator::new(self.origin(), self.level(), key)))
+    }
+
     /// The epoch that may sign a log of this size.
     pub fn epoch(&self, size: LogSize) -> Option<&Epoch> {
         self.file.epochs.iter().rfind(|epoch| epoch.first_size <= size.0)

@@ -73,6 +73,14 @@ pub fn ranges(indexes: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
     ranges
 }
 
+/// The parts of `span` that ascending, disjoint ranges cover.
+pub fn within(ranges: &[Range<u64>], span: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let reaching = ranges[ranges.partition_point(|range| range.end <= span.start)..]
+        .iter()
+        .take_while(move |range| range.start < span.end);
+    reaching.map(move |range| range.start.max(span.start)..range.end.min(span.end)).filter(|part| !part.is_empty())
+}
+
 /// Whether there are ranges, and they are ascending, non-empty, disjoint and within a tree of `size` leaves.
 pub fn fit(size: u64, leaves: &[Range<u64>]) -> bool {
     leaves.last().is_some_and(|last| last.end <= size)

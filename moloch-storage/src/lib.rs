@@ -1,1 +1,27 @@
-//! Segments, indexes and crash recovery for a Moloch chain.
+//! A chain's blocks on disk, and the indexes that find things in them.
+//!
+//! Segments of checksummed blocks are the truth. Indexes and catalogs are derived from them, and are rebuilt when they
+//! are missing, stale or damaged. Any number of processes may read a directory while one at a time appends.
+//!
+//! It assumes that a sync which succeeds has made the bytes durable, that a rename is atomic, and that a write leaves
+//! the bytes around it alone.
+
+mod catalog;
+mod disk;
+mod erase;
+mod index;
+mod nodes;
+mod paged;
+mod segment;
+mod slots;
+mod store;
+mod tables;
+mod tail;
+
+pub use disk::{Directory, Disk, DiskFile, Operation, RealDisk};
+pub use nodes::LogNodes;
+pub use segment::{Preamble, SegmentFile};
+pub use slots::{Checkpoints, Slot};
+pub use store::{Candidates, Located, Store};
+pub use tables::{Term, Want};
+pub use tail::{Appender, Beyond, Limits, Lock};

@@ -41,9 +41,7 @@ wire!(struct Order { ranges, reason });
 impl Order {
     /// The parts of `span` that the order covers.
     pub fn within(&self, span: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let from = self.ranges.partition_point(|range| range.end <= span.start);
-        let reaching = self.ranges[from..].iter().take_while(move |range| range.start < span.end);
-        reaching.map(move |range| range.start.max(span.start)..range.end.min(span.end))
+        moloch_mmr::inclusion::within(&self.ranges, span)
     }
 }
 

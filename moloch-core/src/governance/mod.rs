@@ -14,8 +14,8 @@ use moloch_mmr::inclusion;
 pub use policy::{Compartment, EVERYONE, Policy, PolicyVersion};
 
 use crate::{
-    ChainId, Error, EventIndex, Fingerprint, KeyNumber, Level, PolicyNumber, PublicKey, Result, Role, keys::check_name,
-    limits::*,
+    ChainId, Error, EventIndex, Fingerprint, Key, KeyNumber, Level, PolicyNumber, PublicKey, Result, Role,
+    keys::check_name, limits::*,
 };
 
 /// A key that the chain lists, or once did.
@@ -293,6 +293,15 @@ impl Governance {
             None => Err(Error::Denied(format!("the chain does not list the key {}: an admin must add it", key.name))),
             Some(listed) => listed.in_force().map(|()| listed).map_err(Error::Denied),
         }
+    }
+
+    /// The first of these keys that has a role and may act now, or why there is none.
+    pub fn first_in_force<'a>(&self, keys: &'a [Arc<Key>], role: Role) -> Result<(&Arc<ListedKey>, &'a Arc<Key>)> {
+        let listed =
+            keys.iter().filter(|key| key.public().role == role).map(|key| Ok((self.in_force(key.public())?, key)));
+        listed
+            .reduce(Result::or)
+            .unwrap_or_else(|| Err(Error::Denied(format!("this takes the key of a {role}, and there is none at hand"))))
     }
 
     /// The keys that sign checkpoints.

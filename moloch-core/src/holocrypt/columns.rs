@@ -384,12 +384,15 @@ impl<'a> Rows<'a> {
         self.boxed(row, self.geometry.boxes - 1)
     }
 
+    /// The length of a row's boxes.
+    pub fn box_bytes(&self, row: usize) -> usize {
+        (self.box_starts[(row + 1) * self.geometry.boxes] - self.box_starts[row * self.geometry.boxes]) as usize
+    }
+
     /// The columns of only these rows, of a bundle of `count` events. Nothing of the other rows is left.
     pub(super) fn select(&self, rows: &[usize], count: usize) -> Draft {
         let mut out = Columns::default();
-        let box_bytes =
-            |row: &usize| self.box_starts[(row + 1) * self.geometry.boxes] - self.box_starts[row * self.geometry.boxes];
-        out.boxes.reserve(rows.iter().map(box_bytes).sum::<u32>() as usize + 256 * rows.len() + 2048);
+        out.boxes.reserve(rows.iter().map(|row| self.box_bytes(*row) + 256).sum::<usize>() + 2048);
         for &row in rows {
             out.nonces.push(self.nonces[row]);
             out.tags.extend_from_slice(self.scalar_tags(row));

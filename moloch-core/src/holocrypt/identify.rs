@@ -23,8 +23,6 @@ const ORIGIN: usize = 7;
 pub(crate) struct Identified {
     pub ids: Vec<Hash>,
     pub slots: Vec<[Hash; 8]>,
-    /// The commitment to each row's list of attribute names.
-    pub names: Vec<Hash>,
     /// The commitment of each attribute cell.
     pub attributes: Vec<Hash>,
     pub origin_salts: Vec<Hash>,
@@ -66,7 +64,7 @@ impl Identified {
             ORIGIN,
             domains.origin.hash_rows(&origin_salts.iter().copied().zip(values).map(Block::from).collect::<Vec<_>>()),
         );
-        Identified { ids: domains.event.hash_rows(&slots), slots, names, attributes, origin_salts }
+        Identified { ids: domains.event.hash_rows(&slots), slots, attributes, origin_salts }
     }
 }
 

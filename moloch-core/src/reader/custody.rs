@@ -76,7 +76,7 @@ impl Reader {
     /// Asks the custodians to release events. The receipt's index names the request.
     pub fn request(&self, indexes: &[EventIndex], reason: &str) -> Result<Receipt> {
         let view = self.client.sync()?;
-        let (_, key) = self.key_in_force(&view, Role::Reader)?;
+        let (_, key) = view.governance.first_in_force(&self.keyring.keys, Role::Reader)?;
         let (wanted, mut events): (BTreeSet<EventIndex>, _) = (indexes.iter().copied().collect(), BTreeMap::new());
         self.each_excerpt(&view, wanted.iter().copied(), |excerpt, _| {
             if excerpt.source.header.origin.layout.custodians.iter().any(|count| *count > 0) {
@@ -159,7 +159,7 @@ impl Reader {
     /// Releases our custodian's shares of the requested events to the requester.
     pub fn approve(&self, release: &Release) -> Result<Receipt> {
         let view = self.client.sync()?;
-        let (custodian, key) = self.key_in_force(&view, Role::Custodian)?;
+        let (custodian, key) = view.governance.first_in_force(&self.keyring.keys, Role::Custodian)?;
         let requester = view.governance.key(release.key).expect("the request's signer was looked up");
         requester.in_force().map_err(Error::Denied)?;
         let mut released: BTreeMap<(u8, u8), Shares> = BTreeMap::new();

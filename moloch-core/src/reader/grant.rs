@@ -52,7 +52,7 @@ impl Reader {
         let recipient =
             recipient.ok_or_else(|| Error::Input(format!("the chain lists no reader or custodian named {to:?}")))?;
         let role = recipient.key.role;
-        let (giver, signer) = self.key_in_force(&view, role)?;
+        let (giver, signer) = governance.first_in_force(&self.keyring.keys, role)?;
         policy.map(|name| governance.policy(Some(name))).transpose()?;
         let early = since.map(|since| self.sessions_reaching_before(since)).transpose()?.unwrap_or_default();
 
@@ -101,15 +101,6 @@ impl Reader {
             self.client.state(&Statement::Grant(Grant::new(governance.chain(), recipient, some)), signer)?;
         }
         Ok(Granted { sessions: secrets.chunk_by(|one, next| one.0 == next.0).count(), held_back })
-    }
-
-    /// The one key of a role among ours that may sign now.
-    pub(super) fn key_in_force<'a>(&'a self, view: &'a View, role: Role) -> Result<(&'a ListedKey, &'a Key)> {
-        let mut keys = self.keyring.keys.iter().filter(|key| key.public().role == role);
-        let listed =
-            |key: &'a std::sync::Arc<Key>| view.governance.in_force(key.public()).map(|listed| (&**listed, &**key));
-        let first = keys.next().map_or_else(|| Err(Error::Denied(format!("this takes a {role}'s key"))), listed);
-        keys.fold(first, |found, key| found.or_else(|_| listed(key)))
     }
 
     /// The sessions with an event that is, or may be, from before `since`, and how many later events each has.

@@ -1,6 +1,6 @@
 //! Checks a page of search results, and opens its events.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use moloch_crypto::{Hash, Signed, verify_all};
 use moloch_mmr::inclusion;
@@ -51,7 +51,7 @@ pub(super) fn authenticate<'a>(
 
     let (mut indexes, mut leaves) = (Vec::new(), Vec::new());
     for (at, excerpt) in excerpts.iter().enumerate() {
-        let asked = |index: &EventIndex| covers(&search.indexes, index.0);
+        let asked = |index: &EventIndex| inclusion::within(&search.indexes, index.span(1)).next().is_some();
         check!(excerpt.indexes().all(|index| asked(&index)), "the node gave an event that was not asked for");
         indexes.extend(excerpt.indexes().map(|index| index.0));
         leaves.extend_from_slice(&excerpt.leaves);
@@ -66,10 +66,6 @@ pub(super) fn authenticate<'a>(
         included.checking("the events that the node gave are not in its log")?;
     }
     Ok(excerpts)
-}
-
-fn covers(ranges: &[Range<u64>], index: u64) -> bool {
-    ranges.get(ranges.partition_point(|range| range.end <= index)).is_some_and(|range| range.start <= index)
 }
 
 fn signed_excerpts<'a>(

@@ -180,10 +180,7 @@ impl Search {
             self.indexes.clear();
             return Ok(());
         };
-        let clip = |within: Range<u64>| -> Vec<Range<u64>> {
-            let clipped = asked.indexes.iter().map(|range| range.start.max(within.start)..range.end.min(within.end));
-            clipped.filter(|range| !range.is_empty()).collect()
-        };
+        let clip = |span| -> Vec<Range<u64>> { moloch_mmr::inclusion::within(&asked.indexes, span).collect() };
         let (before, after) = (clip(0..stop), clip(stop..u64::MAX));
         (asked.indexes, self.indexes) = if self.from_end { (after, before) } else { (before, after) };
         check!(!asked.indexes.is_empty(), "the node's search makes no progress");

@@ -1,0 +1,86 @@
+//! Checks a whole chain again from its genesis: every byte, signature and rule. It needs no key.
+//!
+//! It reads blocks, and believes no index. It does not stop at damage, but lists all that it finds.
+
+mod auditor;
+mod files;
+
+use std::sync::Arc;
+
+use auditor::Auditor;
+use moloch_core::{Block, Checked, Checkpoint, Client, EventIndex, Home, LogSize, Result, Trust, check};
+
+/// What an audit found.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// The size of the log that was checked.
+    pub size: LogSize,
+    /// The users' events that have their bodies.
+    pub events: u64,
+    /// The events that were erased under an order.
+    pub erased: u64,
+    /// The system events.
+    pub system_events: u64,
+    /// The blocks.
+    pub blocks: u64,
+    /// Each thing that is wrong, with its place. The chain is sound if there is none.
+    pub faults: Vec<String>,
+    /// How many indexes or catalogs did not match the blocks, and were built again.
+    pub rebuilt: usize,
+    /// Bodies were missing that no order covered.
+    lacks_order: bool,
+}
+
+/// Audits a home's files, which may be in use, and tells `progress` the entries done and their total.
+///
+/// The log must extend its stored checkpoint, the last one that its validator signed, and `against`.
+pub fn audit_files(
+    home: &Home,
+    trust: &Arc<Trust>,
+    against: Option<&Checkpoint>,
+    progress: impl Fn(u64, u64),
+) -> Result<Report> {
+    settled(|| files::audit(home, trust, against, &progress))
+}
+
+/// Audits the chain behind a client, as its ledger serves it.
+pub fn audit_ledger(client: &Client, against: Option<&Checkpoint>, progress: impl Fn(u64, u64)) -> Result<Report> {
+    settled(|| {
+        let view = client.sync()?;
+        let size = view.checkpoint.size();
+        let heads = [("the node's checkpoint", &view.checkpoint)]
+            .into_iter()
+            .chain(against.map(|kept| ("the kept checkpoint", kept)));
+        let mut auditor =
+            Auditor::new(client.trust(), heads.map(|(name, checkpoint)| (name, *checkpoint.head())).collect());
+        let mut next = EventIndex(0);
+        while next.0 < size.0 {
+            let mut bytes = client.ledger().blocks(next)?;
+            check!(!bytes.is_empty(), "the node withholds the block that starts at entry {next}");
+            while !bytes.is_empty() && next.0 < size.0 {
+                let block =
+                    Block::split_from(&mut bytes).checking(format_args!("the block that starts at entry {next}"))?;
+                check!(
+                    block.header.first == next,
+                    "the node gave another block than the one that starts at entry {next}"
+                );
+                next = block.header.index().plus(1);
+                auditor.feed(block, None);
+            }
+            progress(next.0, size.0);
+        }
+        Ok(auditor.finish())
+    })
+}
+
+/// An erasure may remove bodies during an audit, under an order past its checkpoint. Another audit sees that order.
+fn settled(audit: impl Fn() -> Result<Report>) -> Result<Report> {
+    let mut report = audit()?;
+    let mut earlier_size = LogSize(0);
+    for _ in 0..3 {
+        if report.lacks_order && std::mem::replace(&mut earlier_size, report.size) != report.size {
+            report = audit()?;
+        }
+    }
+    Ok(report)
+}

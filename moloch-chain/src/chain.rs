@@ -1,0 +1,247 @@
+//! Opens a home's chain. Any number of threads and processes may use one at once.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use moloch_core::{Client, Error, Home, Key, LogSize, Reader, Result, Role, Trust, Writer, files};
+use moloch_storage::{Appender, Checkpoints, Directory, Disk, Limits, RealDisk, Store};
+
+use crate::{
+    Setup,
+    commit::Committer,
+    genesis,
+    published::{Board, Published},
+    recovery::Tip,
+    signer::{LastSigned, Signer, check_extends},
+};
+
+/// A chain with one validator, as a [`Ledger`](moloch_core::Ledger). Clones share it.
+#[derive(Clone)]
+pub struct Chain(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    home: Home,
+    pub trust: Arc<Trust>,
+    pub store: Arc<Store>,
+    pub committer: Committer,
+    checkpoints: Arc<Checkpoints>,
+    /// The segments that are mapped reflect the erasures of this many acts.
+    erasures_seen: AtomicU64,
+}
+
+/// How a chain is opened.
+#[derive(Clone)]
+pub struct Options {
+    /// The key that signs checkpoints. Without it the chain can only be read.
+    pub validator: Option<Arc<Key>>,
+    /// What the chain must be, in place of the home's trust file.
+    pub trust: Option<Arc<Trust>>,
+    /// Where writes go.
+    pub disk: Arc<dyn Disk>,
+    /// When a segment closes.
+    pub limits: Limits,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { validator: None, trust: None, disk: Arc::new(RealDisk), limits: Limits::default() }
+    }
+}
+
+/// How a chain's storage stands.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// The number of entries under the newest checkpoint.
+    pub size: LogSize,
+    /// The number of blocks.
+    pub blocks: u64,
+    /// The number of segments.
+    pub segments: usize,
+    /// The bytes of bundles that wait for a block.
+    pub waiting_bytes: usize,
+    /// Whether an erasure was ordered and is not finished.
+    pub owes_erasure: bool,
+    /// Why it takes no writes, if so.
+    pub halted: Option<Error>,
+}
+
+impl Chain {
+    /// Starts a chain in a directory, with new keys for an admin, a validator, a writer and a reader.
+    pub fn init(directory: impl Into<PathBuf>, setup: &Setup) -> Result<Chain> {
+        let home = Home::new(directory);
+        let _alone = lock_home(home.path())?;
+        genesis::found(&home, setup).and_then(|()| Chain::open(home.path()))
+    }
+
+    /// Opens the chain in a directory, and starts one there first if there is none.
+    pub fn open_or_init(directory: impl Into<PathBuf>) -> Result<Chain> {
+        let home = Home::new(directory);
+        let _alone = lock_home(home.path())?;
+        if !home.trust_path().exists() {
+            genesis::found(&home, &Setup::default())?;
+        }
+        Chain::open(home.path())
+    }
+
+    /// Opens the chain in a directory, with the validator's key that is there.
+    pub fn open(directory: impl Into<PathBuf>) -> Result<Chain> {
+        let home = Home::new(directory);
+        Chain::open_with(&home, Options { validator: home.keys(Role::Validator)?.pop(), ..Options::default() })
+    }
+
+    /// Opens a home's chain. With the validator's key, it also finishes what a crash interrupted.
+    pub fn open_with(home: &Home, options: Options) -> Result<Chain> {
+        // In this order, a checkpoint is never older than the note by more than the blocks that are on disk.
+        let signed = LastSigned::new(home, options.disk.clone()).read()?;
+        let mut tip = open_tip(home, &options, signed.map(|head| head.size))?;
+        let stored = tip.read_checkpoint(LogSize(0))?;
+        if let Some(signed) = signed {
+            tip.appender.read_up_to(signed.size).and_then(|()| check_extends(tip.appender.store(), &signed))?;
+        }
+        let published = match stored {
+            Some(published) => published,
+            None if tip.signer.is_some() => {
+                tip.appender.lock().and_then(|lock| tip.recover(&lock).and_then(|()| tip.sign(&lock)))?
+            }
+            None => {
+                return Err(Error::Check(format!(
+                    "{} has no checkpoint: its validator's key can sign one again",
+                    home.data().display()
+                )));
+            }
+        };
+        let (store, trust, checkpoints) = (tip.appender.store().clone(), tip.trust.clone(), tip.checkpoints.clone());
+        let must_recover =
+            tip.signer.is_some() && signed.is_some() && (tip.appender.may_lag()? || store.size() > published.size().0);
+        let (can_erase, erasures_seen) = (tip.signer.is_some(), store.acts_carried_out()?.into());
+        let committer = Committer::new(tip, Board::new(published));
+        let chain = Chain(Arc::new(Shared { home: home.clone(), trust, store, committer, checkpoints, erasures_seen }));
+        if must_recover {
+            chain.0.committer.exclusively(|_, _| Ok(()))?;
+        }
+        // If this fails, as on a full disk, the chain must still open. Its status says that the erasure is owed.
+        drop(can_erase.then(|| chain.carry_out_erasures(false)));
+        Ok(chain)
+    }
+
+    /// Lets the validator sign the log as it stands, though its note of the last signed checkpoint is missing or
+    /// names a longer one. Anyone who kept a later checkpoint will see a fork. Gives the log's size.
+    pub fn accept_log(home: &Home, options: Options) -> Result<LogSize> {
+        let mut tip = open_tip(home, &options, None)?;
+        tip.signer()?;
+        let lock = tip.appender.lock()?;
+        tip.adopt_tail(&lock)?;
+        LastSigned::new(home, options.disk).reset(&tip.head()?.1)?;
+        let published = tip.sign(&lock)?;
+        tip.checkpoints.reset(&published.note).map(|()| published.size())
+    }
+
+    /// Its home.
+    pub fn home(&self) -> &Home {
+        &self.0.home
+    }
+
+    /// Its trust file.
+    pub fn trust(&self) -> &Arc<Trust> {
+        &self.0.trust
+    }
+
+    /// A client, which checks this chain as it would a remote one.
+    pub fn client(&self) -> Result<Client> {
+        Client::new(Arc::new(self.clone()), self.trust().clone())
+    }
+
+    /// A writer with the home's key, under the default policy.
+    pub fn writer(&self) -> Result<Writer> {
+        let client = self.client()?;
+        let key = client.view().governance.first_in_force(&self.home().keys(Role::Writer)?, Role::Writer)?.1.clone();
+        Writer::new(&client, key)
+    }
+
+    /// A reader with the home's keys.
+    pub fn reader(&self) -> Result<Reader> {
+        Ok(Reader::with_cache(&self.client()?, self.home().keys(Role::Reader)?, &self.home().key_directory()))
+    }
+
+    /// The keys and policies as of the newest checkpoint.
+    pub fn governance(&self) -> Result<Arc<moloch_core::Governance>> {
+        Ok(self.newest()?.governance.clone())
+    }
+
+    /// How its storage stands.
+    pub fn status(&self) -> Result<Status> {
+        let (newest, Shared { store, committer, .. }) = (self.newest()?, &*self.0);
+        Ok(Status {
+            size: newest.size(),
+            blocks: newest.header.height.0 + 1,
+            segments: store.segments(),
+            waiting_bytes: committer.waiting_bytes(),
+            owes_erasure: store.owes_erasure(&newest.governance)?,
+            halted: committer.halted(),
+        })
+    }
+
+    /// Finishes every erasure that was ordered. Unless it may `wait`, it leaves that to one already under way.
+    pub fn carry_out_erasures(&self, wait: bool) -> Result<()> {
+        let Shared { store, committer, .. } = &*self.0;
+        if !store.owes_erasure(&committer.board.get().governance)? {
+            return Ok(());
+        }
+        let governance = committer.exclusively(|tip, lock| {
+            if tip.governance.erased_within(store.open_start()..u64::MAX).next().is_some() {
+                tip.appender.close_segment(lock)?;
+            }
+            // With an older checkpoint, a restart would validate blocks whose bodies are gone.
+            tip.checkpoints.reset(&committer.board.get().note).map(|()| tip.governance.clone())
+        })?;
+        store.erase(&governance, wait)
+    }
+
+    /// What is published, by this process or any other.
+    pub(crate) fn newest(&self) -> Result<Arc<Published>> {
+        let Shared { store, committer, checkpoints, erasures_seen, .. } = &*self.0;
+        if checkpoints.newest()?.is_some_and(|(size, _)| size > committer.board.get().size()) {
+            committer.follow()?;
+        }
+        let newest = committer.board.get();
+        if let Some((last, _)) =
+            newest.governance.erasures().last().filter(|(last, _)| *last >= erasures_seen.load(Relaxed))
+            && store.acts_carried_out()? > last
+        {
+            erasures_seen.store(last + 1, Relaxed);
+            store.forget_segments();
+        }
+        Ok(newest)
+    }
+}
+
+/// Reads the log up to its stored checkpoint, or else up to `fallback`.
+fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>) -> Result<Tip> {
+    let trust = options.trust.clone().map_or_else(|| home.trust().map(Arc::new), Ok)?;
+    let directory = Directory::new(home.data(), options.disk.clone());
+    let checkpoints = Arc::new(Checkpoints::new(&directory));
+    let size = checkpoints.newest()?.map(|(size, _)| size).or(fallback).unwrap_or_default();
+    if let Some(key) = options.validator.as_ref().filter(|key| !trust.lists(key.public())) {
+        return Err(Error::Denied(format!("the key {} is not that of this chain's validator", key.public().name)));
+    }
+    let signer = options.validator.clone().map(|key| Signer::new(key, LastSigned::new(home, options.disk.clone())));
+    Ok(Tip {
+        appender: Appender::open(directory, trust.clone(), size, options.limits)?,
+        trust,
+        checkpoints,
+        signer,
+        governance: Arc::default(),
+    })
+}
+
+/// Keeps a second `init` out until the first has finished.
+fn lock_home(path: &Path) -> Result<File> {
+    files::create_directory(path)?;
+    File::open(path).and_then(|directory| directory.lock().map(|()| directory)).map_err(Error::io(path))
+}

@@ -1,0 +1,239 @@
+//! Turns waiting bundles into one durable, signed block.
+//!
+//! There is no thread for this. A submitter that finds no block under way builds one from all that waits, so a lone
+//! bundle pays for no hand-over, and under load many share a sync.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use moloch_core::{CheckedBundle, Error, EventIndex, Refusal, Result, Time, limits::MAX_BLOCK_BUNDLES};
+use moloch_mempool::{Mempool, Pooled};
+use moloch_storage::{Lock, Store};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::{
+    published::Board,
+    recovery::{Stored, Tip},
+    rules::{BlockBuilder, Verdict, check_signatures},
+};
+
+/// Bundles of one stream travel side by side. This is how long one waits for the one before it.
+const OUT_OF_ORDER_WAIT: Duration = Duration::from_secs(2);
+const MEMPOOL_BYTES: usize = 96 << 20;
+
+struct Ticket {
+    outcome: OnceLock<Result<EventIndex>>,
+    gives_up: Instant,
+}
+
+type Waiting = Pooled<Arc<Ticket>>;
+
+pub(crate) struct Committer {
+    pub board: Board,
+    pool: Mempool<Arc<Ticket>>,
+    state: Mutex<State>,
+    turn: Mutex<Turn>,
+    turn_ended: Condvar,
+}
+
+#[derive(Default)]
+struct Turn {
+    is_taken: bool,
+    /// The last block had no room for some bundles.
+    has_leftovers: bool,
+}
+
+struct State {
+    tip: Tip,
+    /// Whether the log is known to extend the signer's note.
+    is_recovered: bool,
+    halted: Option<Error>,
+    /// Bundles with good signatures that are early, or that did not fit.
+    held: Vec<Waiting>,
+}
+
+impl Committer {
+    pub fn new(tip: Tip, board: Board) -> Committer {
+        let state = Mutex::new(State { tip, is_recovered: false, halted: None, held: Vec::new() });
+        Committer {
+            board,
+            pool: Mempool::new(MEMPOOL_BYTES),
+            state,
+            turn: Mutex::default(),
+            turn_ended: Condvar::new(),
+        }
+    }
+
+    /// Returns once the bundle is under a published checkpoint, with the index of its first event.
+    pub fn submit(&self, bundle: CheckedBundle) -> Result<EventIndex> {
+        let ticket = Arc::new(Ticket { outcome: OnceLock::new(), gives_up: Instant::now() + OUT_OF_ORDER_WAIT });
+        self.pool
+            .admit(bundle, ticket.clone())
+            .map_err(|_| Error::Unavailable("the chain has more to write than it can hold".into()))?;
+        let mut turn = self.turn.lock();
+        loop {
+            if let Some(outcome) = ticket.outcome.get() {
+                return outcome.clone();
+            } else if turn.is_taken {
+                self.turn_ended.wait(&mut turn);
+            } else if turn.has_leftovers || !self.pool.is_empty() || Instant::now() >= ticket.gives_up {
+                turn.is_taken = true;
+                let has_leftovers = MutexGuard::unlocked(&mut turn, || self.commit_waiting());
+                *turn = Turn { is_taken: false, has_leftovers };
+                self.turn_ended.notify_all();
+            } else {
+                self.turn_ended.wait_until(&mut turn, ticket.gives_up);
+            }
+        }
+    }
+
+    /// Publishes the checkpoint that another process has stored, if there is a newer one.
+    pub fn follow(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.tip.read_checkpoint(self.board.get().size())?.into_iter().for_each(|newer| self.board.post(newer));
+        Ok(())
+    }
+
+    /// Runs `work` with the right to append, on a log that is whole, signed and published.
+    pub fn exclusively<T>(&self, work: impl FnOnce(&mut Tip, &Lock) -> Result<T>) -> Result<T> {
+        let mut state = self.state.lock();
+        let lock = self.catch_up(&mut state)?;
+        work(&mut state.tip, &lock)
+    }
+
+    /// Why it takes no writes, if so.
+    pub fn halted(&self) -> Option<Error> {
+        self.state.try_lock().and_then(|state| state.halted.clone())
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.pool.used_bytes()
+    }
+
+    fn catch_up(&self, state: &mut State) -> Result<Lock> {
+        state.halted.clone().map_or(Ok(()), Err)?;
+        state.tip.signer()?;
+        let lock = state.tip.appender.lock()?;
+        if !state.is_recovered
+            || state.tip.appender.may_lag()?
+            || state.tip.appender.store().size() > self.board.get().size().0
+        {
+            state.tip.read_checkpoint(self.board.get().size())?.into_iter().for_each(|newer| self.board.post(newer));
+            state.tip.recover(&lock)?;
+            if state.tip.appender.store().size() > self.board.get().size().0 {
+                self.board.post(state.tip.sign(&lock)?);
+            }
+            state.is_recovered = true;
+        }
+        Ok(lock)
+    }
+
+    /// Makes one block, and says whether bundles are left that could go into the next.
+    fn commit_waiting(&self) -> bool {
+        let state = &mut *self.state.lock();
+        let lock = self.catch_up(state);
+        let arrived: Vec<Waiting> = self.pool.take(MAX_BLOCK_BUNDLES).collect();
+        let verdicts =
+            check_signatures(&state.tip.governance, &arrived.iter().map(|waiting| &waiting.bundle).collect::<Vec<_>>());
+        for (waiting, verdict) in arrived.into_iter().zip(verdicts) {
+            match verdict {
+                Err(refusal) if lock.is_ok() => waiting.ticket.settle(Err(refusal.into())),
+                _ => state.held.push(waiting),
+            }
+        }
+        lock.map(|lock| self.commit(state, &lock)).unwrap_or_else(|error| {
+            let error = if let Error::Io { .. } = error {
+                Error::Unavailable(format!("nothing was written: {error}"))
+            } else {
+                error
+            };
+            state.held.drain(..).for_each(|waiting| waiting.ticket.settle(Err(error.clone())));
+            false
+        })
+    }
+
+    fn commit(&self, state: &mut State, lock: &Lock) -> bool {
+        let (store, trust) = (state.tip.appender.store().clone(), state.tip.trust.clone());
+        let history = Stored(&store, &trust);
+        let mut builder = state.tip.builder(&history);
+        let Sorted { taken, later, early } = Sorted::by(&mut builder, &store, std::mem::take(&mut state.held));
+        let (has_leftovers, now) = (!later.is_empty(), Instant::now());
+        let (early, overdue): (Vec<_>, Vec<_>) =
+            early.into_iter().partition(|waiting| has_leftovers || now < waiting.ticket.gives_up);
+        overdue.iter().for_each(|waiting| waiting.ticket.settle(Err(Refusal::OutOfOrder.into())));
+        state.held = later.into_iter().chain(early).collect();
+        let Some(built) = builder.finish(Time::now()) else { return has_leftovers };
+
+        let outcome = state.tip.appender.append(lock, &built.block, &built.bundles).inspect_err(|error| {
+            state.halted = matches!(error, Error::Halted(_)).then(|| error.clone());
+        });
+        let outcome = match outcome {
+            Ok(()) => {
+                state.tip.governance = built.governance;
+                // A crash here leaves a block that the next start signs. Its submitters find it by asking again.
+                state
+                    .tip
+                    .sign(lock)
+                    .map(|published| self.board.post(published))
+                    .map_err(|error| Error::Uncertain(error.to_string()))
+            }
+            Err(Error::Halted(why)) => Err(Error::Uncertain(why)),
+            Err(error) => Err(Error::Unavailable(format!("nothing was written: {error}"))),
+        };
+        taken.into_iter().for_each(|(waiting, first)| waiting.ticket.settle(outcome.clone().map(|()| first)));
+        has_leftovers
+    }
+}
+
+/// The bundles that were offered to a block, and that are not settled by a refusal or an earlier receipt.
+#[derive(Default)]
+struct Sorted {
+    taken: Vec<(Waiting, EventIndex)>,
+    later: Vec<Waiting>,
+    early: Vec<Waiting>,
+}
+
+impl Sorted {
+    fn by(builder: &mut BlockBuilder<'_, Stored<'_>>, store: &Store, mut offers: Vec<Waiting>) -> Sorted {
+        let mut sorted = Sorted::default();
+        loop {
+            let taken_before = sorted.taken.len();
+            offers.into_iter().for_each(|waiting| sorted.offer(builder, store, waiting));
+            if sorted.early.is_empty() || sorted.taken.len() == taken_before {
+                return sorted;
+            }
+            offers = std::mem::take(&mut sorted.early);
+            offers.sort_by_key(|waiting| waiting.bundle.bundle().header().origin.position);
+        }
+    }
+
+    fn offer(&mut self, builder: &mut BlockBuilder<'_, Stored<'_>>, store: &Store, waiting: Waiting) {
+        let is_copy = |(other, _): &(Waiting, _)| other.bundle.hash() == waiting.bundle.hash();
+        match builder.offer(&waiting.bundle) {
+            Ok(Verdict::Taken(first)) => self.taken.push((waiting, first)),
+            Ok(Verdict::Later) => self.later.push(waiting),
+            Ok(Verdict::Refused(Refusal::OutOfOrder)) => self.early.push(waiting),
+            // The next turn finds its twin in the store.
+            Ok(Verdict::Refused(Refusal::Conflict)) if self.taken.iter().any(is_copy) => self.later.push(waiting),
+            Ok(Verdict::Refused(refusal)) => {
+                waiting.ticket.settle(landed(store, &waiting.bundle).and_then(|first| Ok(first.ok_or(refusal)?)))
+            }
+            Err(unreadable) => waiting.ticket.settle(Err(unreadable)),
+        }
+    }
+}
+
+impl Ticket {
+    fn settle(&self, outcome: Result<EventIndex>) {
+        self.outcome.set(outcome).expect("a bundle has one outcome");
+    }
+}
+
+/// Where this very bundle landed earlier, if it did.
+fn landed(store: &Store, checked: &CheckedBundle) -> Result<Option<EventIndex>> {
+    let header = checked.bundle().header();
+    let stored = store.stream(header.writer, header.origin.stream, header.origin.position, 1)?.pop();
+    Ok(stored.filter(|(_, stored)| stored.header() == header).map(|(first, _)| first))
+}

@@ -1,0 +1,147 @@
+//! A [`Chain`]'s answers. Every request may come from a stranger, so each is bounded before it is served.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use moloch_core::{
+    Acknowledgement, Act, Bundle, Entry, EntryKind, Error, EventIndex, Head, KeyNumber, Ledger, LogSize, Page, Result,
+    Search, Session, SessionId, StreamBundle, StreamId, limits::*,
+};
+use moloch_mmr::{Hash, Rfc6962, consistency, inclusion};
+
+use crate::{Chain, rules::check_new};
+
+/// How often a waiting reader looks for another process's blocks.
+const POLL: Duration = Duration::from_millis(50);
+const ACTS_PER_ANSWER: usize = 16;
+const BUNDLES_PER_ANSWER: usize = 4096;
+const SESSIONS_PER_ANSWER: usize = 256;
+const BLOCK_BYTES_PER_ANSWER: usize = 8 << 20;
+
+impl Chain {
+    /// Fails unless the ranges are ascending and within a published log of this size.
+    fn check_within(&self, indexes: &[Range<u64>], within: LogSize) -> Result<()> {
+        let size = Some(self.0.committer.board.get().size())
+            .filter(|size| within <= *size)
+            .map_or_else(|| self.newest().map(|newest| newest.size()), Ok)?;
+        match within <= size && indexes.len() <= MAX_RANGES && inclusion::fit(within.0, indexes) {
+            true => Ok(()),
+            false => Err(Error::Input(format!(
+                "the indexes must be 1 to {MAX_RANGES} ascending ranges within the log, which has {size} entries"
+            ))),
+        }
+    }
+}
+
+impl Ledger for Chain {
+    fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
+        let started = Instant::now();
+        loop {
+            let newest = self.newest()?;
+            match wait.checked_sub(started.elapsed()).filter(|_| newest.size() <= known) {
+                Some(left) => self.0.committer.board.wait(known, left.min(POLL)),
+                None => return newest.head(&self.0.store, known),
+            }
+        }
+    }
+
+    fn acts(&self, from: u64) -> Result<Vec<Act>> {
+        Ok(self
+            .newest()?
+            .governance
+            .acts()
+            .iter()
+            .skip(from as usize)
+            .take(ACTS_PER_ANSWER)
+            .map(|act| Act::clone(act))
+            .collect())
+    }
+
+    fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
+        let first = self.0.committer.submit(check_new(self.trust().domains(), bundle.clone())?)?;
+        let landed = |error: Error| Error::Uncertain(error.to_string());
+        if bundle.header().origin.kind == EntryKind::System {
+            let unfinished = |error| {
+                Error::Halted(format!(
+                    "event {first} is on the chain, but an erasure is unfinished, and resumes at the next start: {error}"
+                ))
+            };
+            let is_order = matches!(
+                moloch_core::Statement::of(bundle),
+                Ok(moloch_core::Statement::Act(Act { change: moloch_core::Change::Erase(_), .. }))
+            );
+            is_order.then(|| self.carry_out_erasures(true)).transpose().map_err(unfinished)?;
+        }
+        let (newest, store) = (self.0.committer.board.get(), &*self.0.store);
+        let path = inclusion::prove(&Rfc6962, &store.nodes(), newest.size().0, &[first.span(bundle.count())])
+            .map_err(landed)?;
+        Ok(Acknowledgement { first, path, head: newest.head(store, known).map_err(landed)? })
+    }
+
+    fn stream(&self, writer: KeyNumber, stream: StreamId, from: u64) -> Result<Vec<StreamBundle>> {
+        let size = self.newest()?.size();
+        let bundles = self
+            .0
+            .store
+            .stream(writer, stream, from, BUNDLES_PER_ANSWER)?
+            .into_iter()
+            .take_while(|(first, _)| first.0 < size.0);
+        Ok(bundles
+            .map(|(first, bundle)| StreamBundle {
+                first,
+                header: bundle.header().clone(),
+                signature: bundle.signature().to_vec(),
+            })
+            .collect())
+    }
+
+    fn sessions(&self, from: EventIndex) -> Result<Vec<(EventIndex, Session)>> {
+        let size = self.newest()?.size();
+        Ok(self
+            .0
+            .store
+            .sessions(from, SESSIONS_PER_ANSWER)?
+            .into_iter()
+            .take_while(|(first, _)| first.0 < size.0)
+            .collect())
+    }
+
+    fn session(&self, id: SessionId) -> Result<Session> {
+        self.0.store.session(id)?.ok_or_else(|| Error::Input(format!("the chain has no session {id}")))
+    }
+
+    fn search(&self, search: &Search) -> Result<Page> {
+        self.check_within(&search.indexes, search.within)?;
+        crate::search::run(&self.0.store, self.trust().domains(), &self.0.committer.board.get().governance, search)
+    }
+
+    fn entries(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        self.check_within(std::slice::from_ref(&indexes), LogSize(indexes.end))?;
+        if indexes.end - indexes.start > MAX_ENTRIES as u64 {
+            return Err(Error::Input(format!("one answer holds at most {MAX_ENTRIES} entries")));
+        }
+        self.0.store.entries(indexes)
+    }
+
+    fn inclusion(&self, indexes: &[Range<u64>], within: LogSize) -> Result<Vec<Hash>> {
+        self.check_within(indexes, within)?;
+        inclusion::prove(&Rfc6962, &self.0.store.nodes(), within.0, indexes)
+    }
+
+    fn consistency(&self, old: LogSize, new: LogSize) -> Result<Vec<Hash>> {
+        self.check_within(std::slice::from_ref(&(0..old.0)), new)?;
+        consistency::prove(&Rfc6962, &self.0.store.nodes(), old.0, new.0)
+    }
+
+    fn blocks(&self, from: EventIndex) -> Result<Bytes> {
+        let size = self.newest()?.size().0;
+        if from.0 >= size { Ok(Bytes::new()) } else { self.0.store.blocks(from, size, BLOCK_BYTES_PER_ANSWER) }
+    }
+
+    fn is_embedded(&self) -> bool {
+        true
+    }
+}

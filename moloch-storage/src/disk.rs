@@ -1,0 +1,212 @@
+//! Every change to a chain's files goes through a [`Disk`], so that a test can fail each one in turn.
+
+use std::{
+    fs::{self, File},
+    io::{self, IoSlice},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use moloch_core::{Error, Result, files};
+
+/// Linux takes no more parts in one write.
+const MAX_WRITE_PARTS: usize = 1024;
+pub(crate) const DRAFT: &str = "draft";
+
+/// A change to the file system.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    /// Makes an empty file, unless it exists.
+    Create(&'a Path),
+    /// Writes these parts, one after another, at an offset.
+    Write(&'a DiskFile, u64, &'a [&'a [u8]]),
+    /// Cuts a file to a length.
+    Truncate(&'a DiskFile, u64),
+    /// Makes a file's bytes and length durable.
+    Sync(&'a DiskFile),
+    /// Moves the first file over the second.
+    Rename(&'a Path, &'a Path),
+    /// Removes a file, if it exists.
+    Remove(&'a Path),
+    /// Makes the names in a directory durable.
+    SyncDirectory(&'a Path),
+}
+
+/// What carries out [`Operation`]s.
+pub trait Disk: Send + Sync {
+    /// Carries one out.
+    fn perform(&self, operation: Operation<'_>) -> io::Result<()>;
+}
+
+/// The operating system's disk.
+pub struct RealDisk;
+
+impl Disk for RealDisk {
+    fn perform(&self, operation: Operation<'_>) -> io::Result<()> {
+        match operation {
+            Operation::Create(path) => {
+                File::options().append(true).create(true).mode(files::PRIVATE).open(path).map(drop)
+            }
+            Operation::Write(file, mut offset, parts) => {
+                let mut parts: Vec<IoSlice<'_>> =
+                    parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
+                let mut rest = &mut parts[..];
+                while !rest.is_empty() {
+                    let written = rustix::io::retry_on_intr(|| {
+                        rustix::io::pwritev(&file.file, &rest[..rest.len().min(MAX_WRITE_PARTS)], offset)
+                    })?;
+                    offset += written as u64;
+                    IoSlice::advance_slices(&mut rest, written);
+                }
+                Ok(())
+            }
+            Operation::Truncate(file, length) => file.file.set_len(length),
+            Operation::Sync(file) => file.file.sync_data(),
+            Operation::Rename(from, to) => fs::rename(from, to),
+            Operation::Remove(path) => fs::remove_file(path)
+                .or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) }),
+            Operation::SyncDirectory(path) => File::open(path)?.sync_all(),
+        }
+    }
+}
+
+/// A file that is open for writing.
+#[derive(Debug)]
+pub struct DiskFile {
+    /// Its name when it was opened.
+    pub path: PathBuf,
+    /// The file.
+    pub file: File,
+}
+
+impl DiskFile {
+    /// Lets the kernel drop synced bytes from its cache, which otherwise grows until writing slows to a third.
+    pub(crate) fn forget_cached(&self, _offset: u64) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(&self.file, _offset, None, rustix::fs::Advice::DontNeed);
+    }
+}
+
+/// A directory on a [`Disk`]. Its errors name the file.
+#[derive(Clone)]
+pub struct Directory {
+    path: PathBuf,
+    disk: Arc<dyn Disk>,
+}
+
+impl Directory {
+    /// The directory at `path`.
+    pub fn new(path: impl Into<PathBuf>, disk: Arc<dyn Disk>) -> Directory {
+        Directory { path: path.into(), disk }
+    }
+
+    /// The path of a file in it.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// The names of its files, in order.
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
+        let entries: Vec<fs::DirEntry> =
+            fs::read_dir(&self.path).and_then(Iterator::collect).map_err(Error::io(&self.path))?;
+        let mut names: Vec<String> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    pub(crate) fn perform(&self, operation: Operation<'_>) -> Result<()> {
+        let path = match operation {
+            Operation::Write(file, ..) | Operation::Truncate(file, _) | Operation::Sync(file) => &file.path,
+            Operation::Create(path)
+            | Operation::Rename(_, path)
+            | Operation::Remove(path)
+            | Operation::SyncDirectory(path) => path,
+        };
+        self.disk.perform(operation).map_err(Error::io(path))
+    }
+
+    /// Opens a file for writing, and makes it first if need be.
+    pub(crate) fn open(&self, name: &str) -> Result<DiskFile> {
+        let path = self.path(name);
+        if !path.exists() {
+            self.perform(Operation::Create(&path))?;
+        }
+        Ok(DiskFile { file: File::options().read(true).write(true).open(&path).map_err(Error::io(&path))?, path })
+    }
+
+    pub(crate) fn remove(&self, name: &str) -> Result<()> {
+        self.perform(Operation::Remove(&self.path(name)))
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.perform(Operation::SyncDirectory(&self.path))
+    }
+
+    /// Starts a file that gets its name only when it is whole.
+    pub(crate) fn draft(&self, name: &str) -> Result<Draft<'_>> {
+        static DRAFTS: AtomicU64 = AtomicU64::new(0);
+        let temporary = format!("{name}.{}-{}.{DRAFT}", std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed));
+        self.remove(&temporary)?;
+        Ok(Draft { file: self.open(&temporary)?, directory: self, path: self.path(name), length: 0 })
+    }
+
+    /// Writes a whole file durably, in place of any that has the name.
+    pub fn replace(&self, name: &str, parts: &[&[u8]]) -> Result<()> {
+        let mut draft = self.draft(name)?;
+        draft.write(parts)?;
+        draft.finish_durably()
+    }
+}
+
+pub(crate) struct Draft<'a> {
+    directory: &'a Directory,
+    file: DiskFile,
+    path: PathBuf,
+    length: u64,
+}
+
+impl Draft<'_> {
+    pub fn write(&mut self, parts: &[&[u8]]) -> Result<()> {
+        self.directory.perform(Operation::Write(&self.file, self.length, parts))?;
+        self.length += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        Ok(())
+    }
+
+    /// For derived files: a power cut may leave anything under the name, which their checksums then refuse.
+    pub fn finish(self) -> Result<Bytes> {
+        self.directory.perform(Operation::Rename(&self.file.path, &self.path))?;
+        map_file(&self.file.file, self.length as usize).map_err(Error::io(&self.path))
+    }
+
+    pub fn finish_durably(self) -> Result<()> {
+        self.directory.perform(Operation::Sync(&self.file))?;
+        self.file.forget_cached(0);
+        self.directory.perform(Operation::Rename(&self.file.path, &self.path))?;
+        self.directory.sync()
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        // If this fails too, the next erasure sweeps it up.
+        drop(self.directory.perform(Operation::Remove(&self.file.path)));
+    }
+}
+
+/// Maps the whole of a file.
+pub(crate) fn map(path: &Path) -> Result<Bytes> {
+    File::open(path).and_then(|file| map_file(&file, file.metadata()?.len() as usize)).map_err(Error::io(path))
+}
+
+/// Maps `length` bytes, which may reach past the file's end as long as nothing there is read.
+#[expect(unsafe_code)]
+pub(crate) fn map_file(file: &File, length: usize) -> io::Result<Bytes> {
+    // SAFETY: we only append to these files or replace them by renaming, and cut off only bytes that no reader was
+    // given. Whoever else changes them owns the process's files anyway, and all that is read is validated.
+    unsafe { memmap2::MmapOptions::new().len(length).map(file) }.map(Bytes::from_owner)
+}

@@ -1,0 +1,135 @@
+//! The index file of a closed segment: its [`Tables`], sorted and paged.
+
+use moloch_core::{ChainId, wire};
+use moloch_mmr::Hash;
+
+use crate::{
+    paged::{self, Paged, Stale, Table},
+    tables::{Lookup, Place, Summary, Tables, Term},
+};
+
+const MAGIC: [u8; 14] = *b"moloch index\n\x01";
+/// Lower nodes of the log are hashed again from sixteen entries, which saves 60 bytes an event.
+pub(crate) const LOWEST_KEPT_LEVEL: u32 = 4;
+
+/// Ties an index to one state of one segment. Erasure always shortens a segment.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp {
+    chain: ChainId,
+    start: u64,
+    end: u64,
+    length: u64,
+    /// The segment's last bytes, which are checksums of its last bundle.
+    ending: [u8; 16],
+}
+wire!(struct Stamp { chain, start, end, length, ending });
+
+impl Stamp {
+    pub fn new(chain: ChainId, start: u64, end: u64, segment: &[u8]) -> Stamp {
+        Stamp {
+            chain,
+            start,
+            end,
+            length: segment.len() as u64,
+            ending: segment.last_chunk().copied().unwrap_or_default(),
+        }
+    }
+
+    /// The number of nodes of a level that the segment completes.
+    fn nodes(&self, level: u32) -> u64 {
+        (self.end >> level) - (self.start >> level)
+    }
+}
+
+struct Front {
+    magic: [u8; 14],
+    stamp: Stamp,
+    summary: Summary,
+    bundles: u32,
+    postings: u32,
+}
+wire!(struct Front { magic, stamp, summary, bundles, postings });
+
+pub(crate) struct Index {
+    paged: Paged,
+    front: Front,
+    places: Table<Place, { Place::BYTES }>,
+    postings: Table<(u32, u16), 6>,
+    nodes: Table<Hash, 32>,
+}
+
+impl Index {
+    pub fn open(paged: Paged, stamp: Stamp) -> Result<Index, Stale> {
+        let (front, mut at) = paged.front::<Front>()?;
+        let (places, postings) =
+            (Table::at(&mut at, front.bundles as usize), Table::at(&mut at, front.postings as usize));
+        let nodes = Table::at(&mut at, (LOWEST_KEPT_LEVEL..64).map(|level| stamp.nodes(level)).sum::<u64>() as usize);
+        if (front.magic, front.stamp, at) == (MAGIC, stamp, paged.len()) {
+            Ok(Index { paged, front, places, postings, nodes })
+        } else {
+            Err(Stale)
+        }
+    }
+
+    /// The index of the segment with these tables and bytes, in memory.
+    pub fn build(tables: &Tables, segment: &[u8]) -> Index {
+        let stamp = Stamp::new(tables.chain, tables.start, tables.size(), segment);
+        let mut postings: Vec<u64> =
+            tables.postings.iter().map(|(term, bundle)| u64::from(term.0) << 16 | u64::from(*bundle)).collect();
+        postings.sort_unstable();
+        let paged = paged::in_memory(|out| {
+            out.put(&Front {
+                magic: MAGIC,
+                stamp,
+                summary: tables.summary,
+                bundles: tables.places.len() as u32,
+                postings: postings.len() as u32,
+            })?;
+            tables.places.iter().try_for_each(|place| out.put(place))?;
+            postings.iter().try_for_each(|posting| out.put(&((posting >> 16) as u32, *posting as u16)))?;
+            (LOWEST_KEPT_LEVEL..64).flat_map(|level| tables.log.completed(level)).try_for_each(|node| out.put(node))
+        });
+        Index::open(paged.expect("writing to memory cannot fail"), stamp).expect("it was just written")
+    }
+
+    pub fn name(start: u64) -> String {
+        format!("{start:020}.index")
+    }
+
+    pub fn file(&self) -> &[u8] {
+        self.paged.file()
+    }
+}
+
+impl Lookup for Index {
+    fn summary(&self) -> Summary {
+        self.front.summary
+    }
+
+    fn starting_before(&self, index: u64) -> Result<usize, Stale> {
+        self.places.partition_point(&self.paged, |place| place.first < index)
+    }
+
+    fn place(&self, number: usize) -> Result<Place, Stale> {
+        self.places.get(&self.paged, number)
+    }
+
+    fn postings(&self, term: Term) -> Result<Vec<usize>, Stale> {
+        let mut numbers = Vec::new();
+        for at in self.postings.partition_point(&self.paged, |(other, _)| other < term.0)?..self.postings.count {
+            match self.postings.get(&self.paged, at)? {
+                (other, number) if other == term.0 => numbers.push(number.into()),
+                _ => break,
+            }
+        }
+        Ok(numbers)
+    }
+
+    fn node(&self, level: u32, index: u64) -> Result<Option<Hash>, Stale> {
+        let stamp = &self.front.stamp;
+        let lower: u64 = (LOWEST_KEPT_LEVEL..level).map(|level| stamp.nodes(level)).sum();
+        (level >= LOWEST_KEPT_LEVEL)
+            .then(|| self.nodes.get(&self.paged, (lower + index - (stamp.start >> level)) as usize))
+            .transpose()
+    }
+}

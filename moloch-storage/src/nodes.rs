@@ -1,0 +1,46 @@
+//! The log's nodes, for making proofs.
+
+use std::{cell::RefCell, sync::Arc};
+
+use moloch_core::{Error, Result};
+use moloch_mmr::{Hash, Mmr, Nodes, Rfc6962};
+
+use crate::{Store, index::LOWEST_KEPT_LEVEL, store::Layers};
+
+/// The nodes of a store, for one proof.
+pub struct LogNodes<'a> {
+    store: &'a Store,
+    layers: Arc<Layers>,
+    /// The lowest levels are not kept. This is the last small subtree that was hashed again, and its first leaf.
+    rebuilt: RefCell<Option<(u64, Mmr<Rfc6962>)>>,
+}
+
+impl Store {
+    /// The nodes of the log as it is now.
+    pub fn nodes(&self) -> LogNodes<'_> {
+        LogNodes { store: self, layers: self.layers(), rebuilt: RefCell::new(None) }
+    }
+}
+
+impl Nodes for LogNodes<'_> {
+    type Error = Error;
+
+    fn node(&self, level: u32, index: u64) -> Result<Hash> {
+        let (first, last) = (index << level, ((index + 1) << level) - 1);
+        if let Some(kept) =
+            self.store.look_up(&self.layers, self.layers.holding(last), |lookup, _| lookup.node(level, index))?
+        {
+            return Ok(kept);
+        }
+        let (start, mut rebuilt) = (first >> LOWEST_KEPT_LEVEL << LOWEST_KEPT_LEVEL, self.rebuilt.borrow_mut());
+        if rebuilt.as_ref().is_none_or(|(held, _)| *held != start) {
+            let entries = self.store.entries(start..self.store.size().min(start + (1 << LOWEST_KEPT_LEVEL)))?;
+            rebuilt
+                .insert((start, Mmr::new(Rfc6962)))
+                .1
+                .extend(&entries.iter().map(|entry| entry.kind.leaf(&entry.hash)).collect::<Vec<_>>());
+        }
+        let node = rebuilt.as_ref().and_then(|(_, subtree)| subtree.node(level, index - (start >> level)).ok());
+        node.ok_or_else(|| Error::Check(format!("the log does not reach entry {last}")))
+    }
+}

@@ -1,0 +1,103 @@
+//! Small records that are overwritten in place after every block, which costs far less than replacing a file.
+
+use std::{fs, io, os::unix::fs::FileExt};
+
+use moloch_core::{Error, LogSize, Result, TreeHead, codec::Wire, limits::MAX_NOTE_BYTES};
+use parking_lot::Mutex;
+
+use crate::{Directory, DiskFile, Operation};
+
+const MAGIC: [u8; 8] = *b"moloch\0\x01";
+/// The magic, the checksum and the length.
+const FRONT_BYTES: usize = 16;
+
+/// A checksummed record. One that fits in a sector survives a power cut, old or new.
+pub struct Slot {
+    directory: Directory,
+    name: &'static str,
+    reading: Mutex<Option<fs::File>>,
+    writing: Mutex<Option<DiskFile>>,
+}
+
+impl Slot {
+    /// The slot in the file of this name.
+    pub fn new(directory: &Directory, name: &'static str) -> Slot {
+        Slot { directory: directory.clone(), name, reading: Mutex::new(None), writing: Mutex::new(None) }
+    }
+
+    /// The record, unless it is missing, damaged or being written.
+    pub fn read<T: Wire>(&self) -> Result<Option<T>> {
+        let mut reading = self.reading.lock();
+        let mut read = || {
+            let file = match &mut *reading {
+                Some(file) => file,
+                none => none.insert(fs::File::open(self.directory.path(self.name))?),
+            };
+            let mut front = [0; FRONT_BYTES];
+            file.read_exact_at(&mut front, 0)?;
+            let (magic, (checksum, length)) =
+                <([u8; 8], (u32, u32))>::decode(&front).expect("the front has this length");
+            let mut record = vec![0; (length as usize).min(2 * MAX_NOTE_BYTES)];
+            file.read_exact_at(&mut record, FRONT_BYTES as u64)?;
+            io::Result::Ok(T::decode(&record).ok().filter(|_| magic == MAGIC && checksum == crc32fast::hash(&record)))
+        };
+        match read() {
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => Ok(None),
+            outcome => outcome.map_err(Error::io(&self.directory.path(self.name))),
+        }
+    }
+
+    /// Overwrites the record.
+    pub fn write(&self, record: &impl Wire) -> Result<()> {
+        let (record, mut writing) = (record.encode(), self.writing.lock());
+        let front = (MAGIC, (crc32fast::hash(&record), record.len() as u32)).encode();
+        let file = match &mut *writing {
+            Some(file) => file,
+            none => none.insert(self.directory.open(self.name)?),
+        };
+        self.directory.perform(Operation::Write(file, 0, &[&front, &record]))
+    }
+
+    /// Makes what this process wrote durable.
+    pub fn sync(&self) -> Result<()> {
+        self.writing.lock().as_ref().map_or(Ok(()), |file| self.directory.perform(Operation::Sync(file)))
+    }
+
+    /// Overwrites the record, and makes it and the file's name durable.
+    pub fn write_durably(&self, record: &impl Wire) -> Result<()> {
+        self.write(record).and_then(|()| self.sync()).and_then(|()| self.directory.sync())
+    }
+}
+
+/// The newest checkpoint, in two slots that take turns, so that one is whole while the other is written.
+pub struct Checkpoints([Slot; 2]);
+
+impl Checkpoints {
+    /// Those of a data directory.
+    pub fn new(directory: &Directory) -> Checkpoints {
+        Checkpoints(["checkpoint-a", "checkpoint-b"].map(|name| Slot::new(directory, name)))
+    }
+
+    /// The newest note, unchecked, and the size that it claims.
+    pub fn newest(&self) -> Result<Option<(LogSize, String)>> {
+        let notes = [self.0[0].read::<String>()?, self.0[1].read()?].into_iter().flatten();
+        Ok(notes
+            .filter_map(|note| Some((TreeHead::claimed_by(&note).ok()?.1.size, note)))
+            .max_by_key(|(size, _)| *size))
+    }
+
+    /// Stores the note of the block at this height.
+    pub fn write(&self, height: u64, note: &str) -> Result<()> {
+        self.0[height as usize % 2].write(&note.to_owned())
+    }
+
+    /// Stores a note in place of both, durably.
+    pub fn reset(&self, note: &str) -> Result<()> {
+        self.0.iter().try_for_each(|slot| slot.write_durably(&note.to_owned()))
+    }
+
+    /// Makes what this process wrote durable.
+    pub fn sync(&self) -> Result<()> {
+        self.0.iter().try_for_each(Slot::sync)
+    }
+}

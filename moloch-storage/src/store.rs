@@ -1,0 +1,429 @@
+//! Reads a chain: entries and nodes of the log, bundles by index, and the bundles that a search must look at.
+//!
+//! No read waits for a write to reach the disk. Answers are not checked against the log here; clients do that.
+
+use std::{ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use moloch_core::{
+    Act, BlockFront, BlockHeader, Bundle, Column, Entry, EntryKind, Error, EventIndex, KeyNumber, LogSize, Result,
+    Session, SessionId, Statement, StreamId, Trust,
+    codec::{Malformed, Wire},
+    describe_span,
+};
+use moloch_mmr::Hash;
+use parking_lot::{Mutex, RwLock};
+
+use crate::{
+    Directory, SegmentFile, Want,
+    catalog::{Catalog, Listing, Segments, Topic},
+    disk,
+    index::{Index, Stamp},
+    paged::{Paged, Stale},
+    tables::{Lookup, Place, Tables},
+};
+
+/// The blocks of a data directory, as far as its [`Appender`](crate::Appender) has read or written them.
+pub struct Store {
+    pub(crate) directory: Directory,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) layers: RwLock<Arc<Layers>>,
+}
+
+/// The segments at one moment.
+pub(crate) struct Layers {
+    pub closed: Vec<Arc<Closed>>,
+    pub open: Open,
+    /// Covers the closed segments. It is loaded when first needed.
+    pub catalog: Mutex<Option<Arc<Catalog>>>,
+}
+
+pub(crate) struct Open {
+    pub file: Arc<SegmentFile>,
+    pub handle: std::fs::File,
+    /// Reaches past the file's end, to where it may grow.
+    pub map: Bytes,
+    pub tables: RwLock<Tables>,
+}
+
+pub(crate) struct Closed {
+    pub file: Arc<SegmentFile>,
+    pub end: u64,
+    pub loaded: Mutex<Option<Arc<(Bytes, Index)>>>,
+}
+
+/// A bundle, and where it lies.
+pub struct Located {
+    place: Place,
+    file: Arc<SegmentFile>,
+    map: Bytes,
+}
+
+/// The bundles of one segment that a search must look at.
+pub type Candidates = Vec<Located>;
+
+impl Located {
+    /// The indexes of its events.
+    pub fn indexes(&self) -> Range<u64> {
+        self.place.indexes()
+    }
+
+    /// The length of its encoding.
+    pub fn bytes(&self) -> usize {
+        self.place.length as usize
+    }
+
+    /// The bundle, of which only the header was checked.
+    pub fn bundle(&self) -> Result<Bundle> {
+        let span = self.place.offset as usize..self.place.offset as usize + self.bytes();
+        let bundle = self
+            .map
+            .get(span)
+            .ok_or(Malformed("it is cut short"))
+            .and_then(|bytes| Bundle::parse(self.map.slice_ref(bytes)));
+        let counted = |bundle: Bundle| {
+            Malformed::unless(bundle.count() == self.place.count.into(), "its block counts it wrongly").map(|()| bundle)
+        };
+        bundle.and_then(counted).map_err(|why| self.damaged(why))
+    }
+
+    /// The header of its block.
+    pub fn block(&self) -> Result<BlockHeader> {
+        let header = BlockHeader::take(&mut self.map.get(self.place.block_offset as usize..).unwrap_or_default());
+        header.map_err(|why| self.damaged(why))
+    }
+
+    /// A failed check that names the bundle's events and its place.
+    pub fn damaged(&self, why: Malformed) -> Error {
+        self.file.damaged(
+            self.place.offset as usize,
+            format!("{}: {why}; `moloch audit` lists all damage", describe_span(self.indexes())),
+        )
+    }
+}
+
+impl Closed {
+    pub fn new(file: Arc<SegmentFile>, end: u64) -> Arc<Closed> {
+        Arc::new(Closed { file, end, loaded: Mutex::new(None) })
+    }
+}
+
+impl Layers {
+    /// The number of the segment that holds an entry. The open one comes after the closed.
+    pub fn holding(&self, index: u64) -> usize {
+        self.closed.partition_point(|closed| closed.end <= index)
+    }
+}
+
+impl Store {
+    /// The header of the last block, unless there is none.
+    pub fn last_header(&self) -> Option<BlockHeader> {
+        self.layers().open.tables.read().last
+    }
+
+    /// The header of the block that brought the log to this size.
+    pub fn header_ending(&self, size: LogSize) -> Result<BlockHeader> {
+        let (layers, last_event) = (self.layers(), size.0.saturating_sub(2));
+        let header = self.bundles_reaching(&layers, last_event)?.pop().map(|located| located.block()).transpose()?;
+        header
+            .filter(|header| header.size() == size)
+            .ok_or_else(|| Error::Check(format!("no stored block ends the log at size {size}: run `moloch audit`")))
+    }
+
+    /// The number of entries.
+    pub fn size(&self) -> u64 {
+        self.layers().open.tables.read().size()
+    }
+
+    /// The index at which the open segment starts.
+    pub fn open_start(&self) -> u64 {
+        self.layers().open.file.start
+    }
+
+    /// The number of segments.
+    pub fn segments(&self) -> usize {
+        self.layers().closed.len() + 1
+    }
+
+    /// These entries, which must be in the log.
+    pub fn entries(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        let (layers, mut entries) = (self.layers(), Vec::with_capacity((indexes.end - indexes.start) as usize));
+        for segment in layers.holding(indexes.start)..=layers.holding(indexes.end.saturating_sub(1)) {
+            for located in self.locate(&layers, segment, |lookup| {
+                lookup.reaching(&indexes)?.map(|number| lookup.place(number)).collect()
+            })? {
+                let (next, own) = (indexes.start + entries.len() as u64, located.indexes());
+                if own.contains(&next) {
+                    let bundle = located.bundle()?;
+                    let ids = &bundle.ids().map_err(|why| located.damaged(why))?
+                        [(next - own.start) as usize..(own.end.min(indexes.end) - own.start) as usize];
+                    entries.extend(ids.iter().map(|hash| Entry { kind: bundle.header().origin.kind, hash: *hash }));
+                }
+                if indexes.contains(&own.end) {
+                    let block = Some(located.block()?).filter(|block| block.index().0 == own.end);
+                    entries.extend(
+                        block.map(|block| Entry {
+                            kind: EntryKind::BlockHeader,
+                            hash: block.hash(self.trust.domains()),
+                        }),
+                    );
+                }
+            }
+        }
+        moloch_core::check!(
+            entries.len() as u64 == indexes.end - indexes.start,
+            "a block header among {} is damaged; `moloch audit` finds it",
+            describe_span(indexes)
+        );
+        Ok(entries)
+    }
+
+    /// The bundles that may match a search, a segment at a time. Within a segment they are in log order.
+    pub fn candidates<'a>(
+        &'a self,
+        want: &'a Want,
+        indexes: Range<u64>,
+    ) -> impl DoubleEndedIterator<Item = Result<Candidates>> + 'a {
+        let layers = self.layers();
+        let segments = layers.holding(indexes.start)..=layers.holding(indexes.end.saturating_sub(1));
+        segments.map(move |segment| self.locate(&layers, segment, |lookup| lookup.candidates(want, &indexes)))
+    }
+
+    /// Whole blocks of one segment, from the one that starts at `from`, up to a size of the log and about `budget` bytes.
+    pub fn blocks(&self, from: EventIndex, size: u64, budget: usize) -> Result<Bytes> {
+        let located = self.bundle_at(from.0)?;
+        let (start, length) = (located.place.block_offset as usize, self.length_of(&located));
+        let (mut end, mut next) = (start, from);
+        while next.0 < size && end < length && end - start < budget {
+            let front = BlockFront::parse(&located.map[end..length]).map_err(|why| located.file.damaged(end, why))?;
+            if front.header.first != next {
+                return Err(Error::Input(format!("no block starts at entry {next}")));
+            }
+            (end, next) = (length.min(end + front.block_bytes()), front.header.index().plus(1));
+        }
+        Ok(located.map.slice(start..end))
+    }
+
+    /// At most `limit` admin acts, from this number on.
+    pub fn acts(&self, from: u64, limit: usize) -> Result<Vec<Act>> {
+        let act = |listing: Listing| {
+            let located = self.bundle_at(listing.index)?;
+            let bundle = located.bundle()?;
+            match bundle.check_columns(&Column::ALL).and_then(|()| Statement::of(&bundle)) {
+                Ok(Statement::Act(act)) => Ok(act),
+                other => Err(located.damaged(other.err().unwrap_or(Malformed("it is not an admin act")))),
+            }
+        };
+        self.listed(Topic::ACTS, from, limit)?.into_iter().map(act).collect()
+    }
+
+    /// At most `limit` bundles of a stream, from this position on.
+    pub fn stream(
+        &self,
+        writer: KeyNumber,
+        stream: StreamId,
+        from: u64,
+        limit: usize,
+    ) -> Result<Vec<(EventIndex, Bundle)>> {
+        self.listed(Topic::stream(writer, stream), from, limit)?
+            .into_iter()
+            .map(|listing| self.listed_bundle(listing))
+            .collect()
+    }
+
+    /// The last bundle of a stream.
+    pub fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<Bundle>> {
+        let (layers, topic) = (self.layers(), Topic::stream(writer, stream));
+        let open = layers.open.tables.read().listings.range(span_of(topic, 0)).next_back().copied();
+        let last = if open.is_some() { open } else { self.in_catalog(&layers, |catalog| catalog.last(topic))? };
+        last.map(|listing| Ok(self.listed_bundle(listing)?.1)).transpose()
+    }
+
+    /// At most `limit` sessions, from those opened at this index on. One that was opened twice comes twice.
+    pub fn sessions(&self, from: EventIndex, limit: usize) -> Result<Vec<(EventIndex, Session)>> {
+        self.listed(Topic::SESSIONS, from.0, limit)?.into_iter().map(|listing| self.listed_session(listing)).collect()
+    }
+
+    /// A session, if the chain has it.
+    pub fn session(&self, id: SessionId) -> Result<Option<Session>> {
+        self.listed(Topic::session(id), 0, 1)?.pop().map(|listing| Ok(self.listed_session(listing)?.1)).transpose()
+    }
+
+    /// Builds every index and the catalog afresh, and replaces those that differ. Gives how many did.
+    pub fn check_derived(&self, random: &Hash) -> Result<usize> {
+        let (layers, mut replaced, mut sum) = (self.layers(), 0, 0u128);
+        for closed in &layers.closed {
+            let bytes = closed.file.map()?;
+            let tables = Tables::read(self.trust.domains(), &closed.file, &bytes, closed.end)?;
+            sum = tables.listings.iter().fold(sum, |sum, listing| sum.wrapping_add(listing.fingerprint(random)));
+            let (index, path) = (Index::build(&tables, &bytes), self.directory.path(&Index::name(closed.file.start)));
+            if disk::map(&path).is_ok_and(|stored| stored != index.file()) {
+                replaced += 1;
+                *closed.loaded.lock() = Some(self.saved(closed, bytes, index));
+            }
+        }
+        if self.in_catalog(&layers, |catalog| catalog.fingerprint(random))? != sum {
+            replaced += 1;
+            self.discard_catalog(&layers)?;
+        }
+        Ok(replaced)
+    }
+
+    pub(crate) fn layers(&self) -> Arc<Layers> {
+        self.layers.read().clone()
+    }
+
+    /// How much of a located bundle's segment may be read.
+    fn length_of(&self, located: &Located) -> usize {
+        let layers = self.layers();
+        match layers.closed.get(layers.holding(located.place.first)) {
+            None => layers.open.tables.read().length,
+            // It may have been mapped while it was open.
+            Some(closed) => closed.file.path.metadata().map_or(0, |file| located.map.len().min(file.len() as usize)),
+        }
+    }
+
+    fn bundles_reaching(&self, layers: &Layers, index: u64) -> Result<Vec<Located>> {
+        self.locate(layers, layers.holding(index), |lookup| {
+            lookup.reaching(&(index..index.saturating_add(1)))?.map(|number| lookup.place(number)).collect()
+        })
+    }
+
+    fn bundle_at(&self, index: u64) -> Result<Located> {
+        let located =
+            self.bundles_reaching(&self.layers(), index)?.pop().filter(|located| located.place.first == index);
+        located.ok_or_else(|| Error::Input(format!("no bundle starts at entry {index}")))
+    }
+
+    fn listed_bundle(&self, listing: Listing) -> Result<(EventIndex, Bundle)> {
+        Ok((EventIndex(listing.index), self.bundle_at(listing.index)?.bundle()?))
+    }
+
+    fn listed_session(&self, listing: Listing) -> Result<(EventIndex, Session)> {
+        let located = self.bundle_at(listing.index)?;
+        let session = located.bundle()?.session().and_then(|session| session.ok_or(Malformed("it opens no session")));
+        Ok((EventIndex(listing.index), session.map_err(|why| located.damaged(why))?))
+    }
+
+    fn listed(&self, topic: Topic, from: u64, limit: usize) -> Result<Vec<Listing>> {
+        let layers = self.layers();
+        let mut found = self.in_catalog(&layers, |catalog| catalog.range(topic, from, limit))?;
+        found.extend(layers.open.tables.read().listings.range(span_of(topic, from)).take(limit - found.len()));
+        Ok(found)
+    }
+
+    fn in_catalog<T>(&self, layers: &Layers, look: impl Fn(&Catalog) -> Result<T, Stale>) -> Result<T> {
+        let load = || {
+            let mut catalog = layers.catalog.lock();
+            if catalog.is_none() {
+                *catalog = Some(Arc::new(Catalog::load(&self.directory, &(self, layers), layers.open.file.start)?));
+            }
+            Ok::<_, Error>(catalog.clone().expect("it was just loaded"))
+        };
+        look(&*load()?).or_else(|Stale| {
+            self.discard_catalog(layers)?;
+            look(&*load()?).map_err(|Stale| {
+                Error::Check(format!(
+                    "the catalog in {} is damaged as soon as it is built",
+                    self.directory.path("").display()
+                ))
+            })
+        })
+    }
+
+    fn discard_catalog(&self, layers: &Layers) -> Result<()> {
+        *layers.catalog.lock() = None;
+        Catalog::discard(&self.directory)
+    }
+
+    fn locate(
+        &self,
+        layers: &Layers,
+        segment: usize,
+        places: impl Fn(&dyn Lookup) -> Result<Vec<Place>, Stale>,
+    ) -> Result<Vec<Located>> {
+        let file = layers.closed.get(segment).map_or(&layers.open.file, |closed| &closed.file);
+        self.look_up(layers, segment, |lookup, map| {
+            Ok(places(lookup)?
+                .into_iter()
+                .map(|place| Located { place, file: file.clone(), map: map.clone() })
+                .collect())
+        })
+    }
+
+    /// Looks in a segment's tables or index, which is built again if it turns out to be damaged.
+    pub(crate) fn look_up<T>(
+        &self,
+        layers: &Layers,
+        segment: usize,
+        look: impl Fn(&dyn Lookup, &Bytes) -> Result<T, Stale>,
+    ) -> Result<T> {
+        let Some(closed) = layers.closed.get(segment) else {
+            return Ok(look(&*layers.open.tables.read(), &layers.open.map).expect("tables in memory are whole"));
+        };
+        let loaded = self.load(closed, false)?;
+        look(&loaded.1, &loaded.0).or_else(|Stale| {
+            let loaded = self.load(closed, true)?;
+            look(&loaded.1, &loaded.0)
+                .map_err(|Stale| closed.file.damaged(0, "its index is damaged as soon as it is built"))
+        })
+    }
+
+    fn load(&self, closed: &Closed, afresh: bool) -> Result<Arc<(Bytes, Index)>> {
+        let mut loaded = closed.loaded.lock();
+        if let Some(loaded) = loaded.as_ref().filter(|_| !afresh) {
+            return Ok(loaded.clone());
+        }
+        let bytes = closed.file.map()?;
+        let fresh = match self.stored_index(closed, &bytes).filter(|_| !afresh) {
+            Some(index) => Arc::new((bytes, index)),
+            None => {
+                let index =
+                    Index::build(&Tables::read(self.trust.domains(), &closed.file, &bytes, closed.end)?, &bytes);
+                self.saved(closed, bytes, index)
+            }
+        };
+        Ok(loaded.insert(fresh).clone())
+    }
+
+    fn stored_index(&self, closed: &Closed, segment: &[u8]) -> Option<Index> {
+        let paged = Paged::new(disk::map(&self.directory.path(&Index::name(closed.file.start))).ok()?).ok()?;
+        Index::open(paged, Stamp::new(self.trust.chain(), closed.file.start, closed.end, segment)).ok()
+    }
+
+    /// Saves an index if it can, and otherwise serves it from memory.
+    fn saved(&self, closed: &Closed, segment: Bytes, index: Index) -> Arc<(Bytes, Index)> {
+        // An erasure must not be followed by the index of what it erased.
+        let no_erasure = self.erasure_lock(false).ok().flatten();
+        let is_current = || closed.file.path.metadata().is_ok_and(|file| file.len() == segment.len() as u64);
+        let stored =
+            no_erasure.as_ref().filter(|_| is_current()).and_then(|_| self.save_index(closed.file.start, &index).ok());
+        let index = stored.and_then(|()| self.stored_index(closed, &segment)).unwrap_or(index);
+        Arc::new((segment, index))
+    }
+
+    pub(crate) fn save_index(&self, start: u64, index: &Index) -> Result<()> {
+        let mut draft = self.directory.draft(&Index::name(start))?;
+        draft.write(&[index.file()])?;
+        draft.finish().map(drop)
+    }
+}
+
+fn span_of(topic: Topic, from: u64) -> std::ops::RangeInclusive<Listing> {
+    Listing { topic, ordinal: from, index: 0 }..=Listing { topic, ordinal: u64::MAX, index: u64::MAX }
+}
+
+impl Segments for (&Store, &Layers) {
+    fn stamp(&self, start: u64) -> Result<Hash> {
+        let file = SegmentFile::at(&self.0.directory, start);
+        Ok(blake3::hash(&file.preamble(self.0.trust.chain(), &file.map()?)?.0.to_bytes()).into())
+    }
+
+    fn listings(&self, start: u64) -> Result<(u64, Vec<Listing>)> {
+        let closed = self.1.closed.get(self.1.holding(start)).filter(|closed| closed.file.start == start);
+        let closed =
+            closed.ok_or_else(|| SegmentFile::at(&self.0.directory, start).damaged(0, "the file is missing"))?;
+        let tables = Tables::read(self.0.trust.domains(), &closed.file, &closed.file.map()?, closed.end)?;
+        Ok((closed.end, tables.listings.into_iter().collect()))
+    }
+}

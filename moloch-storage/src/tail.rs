@@ -1,0 +1,314 @@
+//! The growing end of a store: reads what other processes have appended, appends, and starts new segments.
+//!
+//! Only one block is ever unsynced, so a crash leaves at most one torn block, at the very end.
+
+use std::{fs::File, sync::Arc};
+
+use bytes::Bytes;
+use moloch_core::{Block, BlockFront, Bundle, Error, LogSize, Result, Trust, limits::MAX_BLOCK_BYTES};
+use parking_lot::{Mutex, RwLock};
+
+use crate::{
+    Directory, DiskFile, Operation, Preamble, SegmentFile, Store, disk,
+    index::Index,
+    store::{Closed, Layers, Open},
+    tables::{Derived, Tables},
+};
+
+pub(crate) const SET_ASIDE: &str = "set-aside";
+const MAX_SEGMENT_BYTES: usize = 64 << 20;
+/// A segment closes after the block that fills it.
+const MAPPED_BYTES: usize = MAX_SEGMENT_BYTES + MAX_BLOCK_BYTES + (1 << 20);
+/// Smaller blocks are likely to be read soon, and do not fill the cache.
+const UNCACHED_BLOCK_BYTES: usize = 256 << 10;
+
+/// When a segment closes. Opening a chain reads its last segment, and an erasure rewrites each that it touches.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// At this many entries. It also closes at 64 MiB.
+    pub entries: u16,
+    /// At this many bundles, of at most 32,768.
+    pub bundles: u16,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits { entries: u16::MAX, bundles: 8192 }
+    }
+}
+
+/// The one handle of a process that moves its [`Store`] on.
+pub struct Appender {
+    store: Arc<Store>,
+    limits: Limits,
+    lock: Option<Arc<File>>,
+    writing: Option<DiskFile>,
+}
+
+/// The right to append, which one process has at a time.
+pub struct Lock(Arc<File>);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().expect("a lock that is held can be released");
+    }
+}
+
+/// What lies on disk past the blocks that the store has.
+pub enum Beyond {
+    /// Nothing.
+    Nothing,
+    /// Something framed as the next block. No checkpoint vouches for it.
+    Block(Block),
+    /// Bytes that are no block, and why.
+    Damage(Error),
+}
+
+impl Appender {
+    /// Makes the first segment of a new chain, in an existing directory.
+    pub fn create(directory: &Directory, trust: &Trust) -> Result<()> {
+        let preamble = Preamble { chain: trust.chain(), previous: None, peaks: Vec::new() };
+        directory.replace(&SegmentFile::name(0), &[&preamble.to_bytes()])
+    }
+
+    /// Opens a directory and reads it up to `size`, for which a checkpoint vouches.
+    pub fn open(directory: Directory, trust: Arc<Trust>, size: LogSize, limits: Limits) -> Result<Appender> {
+        let mut files: Vec<Arc<SegmentFile>> = SegmentFile::list(&directory)?
+            .into_iter()
+            .filter(|file| 0 < file.start && file.start < size.0)
+            .map(Arc::new)
+            .collect();
+        files.insert(0, Arc::new(SegmentFile::at(&directory, 0)));
+        let closed = files.windows(2).map(|pair| Closed::new(pair[0].clone(), pair[1].start)).collect();
+        let open = open_segment(&trust, files.pop().expect("the first is always listed"))?;
+        let layers = RwLock::new(Arc::new(Layers { closed, open, catalog: Mutex::new(None) }));
+        let mut appender =
+            Appender { store: Arc::new(Store { directory, trust, layers }), limits, lock: None, writing: None };
+        appender.read_up_to(size).map(|()| appender)
+    }
+
+    /// What it has read and written.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    /// Waits for any other process to finish its block.
+    pub fn lock(&mut self) -> Result<Lock> {
+        let file = match &mut self.lock {
+            Some(file) => file,
+            none => none.insert(Arc::new(self.store.directory.open("lock")?.file)),
+        };
+        file.lock().map_err(Error::io(&self.store.directory.path("lock")))?;
+        Ok(Lock(file.clone()))
+    }
+
+    /// Reads on until the log has `size` entries, for which a checkpoint vouches. It takes no lock.
+    pub fn read_up_to(&mut self, size: LogSize) -> Result<()> {
+        while self.store.size() < size.0 {
+            let (layers, bytes) = self.written()?;
+            let Open { file, tables, .. } = &layers.open;
+            loop {
+                let (offset, first) = position(&layers);
+                if first >= size.0 {
+                    break;
+                }
+                if offset == bytes.len() && self.follow(&layers)? {
+                    break;
+                }
+                if offset == bytes.len() {
+                    let why = format!(
+                        "the log ends after {first} entries, but {size} were signed: it was cut short or rolled back"
+                    );
+                    return Err(file.damaged(offset, why));
+                }
+                let (front, bundles) = file.block(&bytes, offset, first)?;
+                let derived = Derived::new(self.store.trust.domains(), file, offset, &front, &bundles)?;
+                tables.write().add(derived);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the disk may hold more than the store has. Without the lock, that may be a block being written.
+    pub fn may_lag(&self) -> Result<bool> {
+        let (layers, bytes) = self.written()?;
+        Ok(position(&layers).0 < bytes.len() || self.next_segment(&layers).is_some())
+    }
+
+    /// Looks past the last block, moving on to later segments.
+    pub fn beyond(&mut self, _: &Lock) -> Result<Beyond> {
+        loop {
+            let (layers, bytes) = self.written()?;
+            let (offset, first) = position(&layers);
+            if offset < bytes.len() {
+                // The copy lets the caller keep the block while the file is cut.
+                let block = |(front, _): (BlockFront, _)| {
+                    Block::split_from(&mut Bytes::copy_from_slice(&bytes[offset..offset + front.block_bytes()]))
+                };
+                return Ok(layers
+                    .open
+                    .file
+                    .block(&bytes, offset, first)
+                    .map_or_else(Beyond::Damage, |read| Beyond::Block(block(read).expect("it was just read"))));
+            }
+            if !self.follow(&layers)? {
+                return Ok(Beyond::Nothing);
+            }
+        }
+    }
+
+    /// Takes the block that [`beyond`](Self::beyond) gave, once it has been validated.
+    pub fn adopt(&mut self, _: &Lock, block: &Block, bundles: &[Bundle]) -> Result<()> {
+        // After a failed sync the kernel may show bytes that it will never write, so they are written again.
+        self.write(block, bundles, false)
+    }
+
+    /// Moves the bytes past the last block to a file of their own, unless they are more than one torn block.
+    pub fn set_aside(&mut self, _: &Lock, damage: Error) -> Result<()> {
+        let (layers, bytes) = self.written()?;
+        let ((offset, first), directory) = (position(&layers), self.store.directory.clone());
+        let (tail, height) = (&bytes[offset..], self.store.last_header().map_or(0, |last| last.height.0 + 1));
+        let later_height = (height + 1).to_be_bytes();
+        let starts_later_block =
+            |at: usize| tail[at..].starts_with(&later_height) && BlockFront::parse(&tail[at..]).is_ok();
+        // A block is followed by another only after it was synced, and perhaps acknowledged.
+        let own_end = BlockFront::parse(tail).map(|front| front.block_bytes());
+        let is_followed = own_end.map_or_else(|_| (0..tail.len()).any(starts_later_block), |end| end < tail.len());
+        if is_followed || SegmentFile::list(&directory)?.last().is_some_and(|last| last.start > layers.open.file.start)
+        {
+            return Err(damage);
+        }
+        directory.replace(&format!("{first:020}-{}.{SET_ASIDE}", &blake3::hash(tail).to_hex()[..8]), &[tail])?;
+        let file = self.writing(&layers)?;
+        directory
+            .perform(Operation::Truncate(file, offset as u64))
+            .and_then(|()| directory.perform(Operation::Sync(file)))
+    }
+
+    /// Appends a validated block durably. Nothing may lie [beyond](Self::beyond) the store.
+    ///
+    /// [`Error::Halted`] means that the block may be on disk, and that this process must write no more. After any
+    /// other error it is not.
+    pub fn append(&mut self, lock: &Lock, block: &Block, bundles: &[Bundle]) -> Result<()> {
+        let layers = self.store.layers();
+        let tables = layers.open.tables.read();
+        let is_full = tables.length >= MAX_SEGMENT_BYTES
+            || tables.size() - tables.start >= self.limits.entries.into()
+            || tables.places.len() >= self.limits.bundles.min(1 << 15).into();
+        drop(tables);
+        if is_full {
+            self.close_segment(lock)?;
+        }
+        self.write(block, bundles, true)
+    }
+
+    /// Starts a new segment, unless the open one is empty. Nothing may lie [beyond](Self::beyond) the store.
+    pub fn close_segment(&mut self, _: &Lock) -> Result<()> {
+        let (layers, store) = (self.store.layers(), self.store.clone());
+        let tables = layers.open.tables.read();
+        if tables.size() == tables.start {
+            return Ok(());
+        }
+        let preamble = tables.next_preamble().to_bytes();
+        store.directory.replace(&SegmentFile::name(tables.size()), &[&preamble])?;
+        // The rest is derived: after a crash or a failure here, it is built when it is first needed.
+        drop(store.save_index(tables.start, &Index::build(&tables, &layers.open.map[..tables.length])));
+        let (listings, span): (Vec<_>, _) = (tables.listings.iter().copied().collect(), (tables.start, tables.size()));
+        drop(tables);
+        let catalog = layers.catalog.lock().clone();
+        let catalog = catalog
+            .and_then(|catalog| catalog.extended(&store.directory, span, blake3::hash(&preamble).into(), &listings));
+        self.move_on(&layers, SegmentFile::at(&store.directory, span.1), catalog.map(Arc::new))
+    }
+
+    fn write(&mut self, block: &Block, bundles: &[Bundle], is_new: bool) -> Result<()> {
+        let (layers, store, pieces) = (self.store.layers(), self.store.clone(), block.pieces());
+        let (offset, first) = position(&layers);
+        assert_eq!(block.header.first.0, first, "a block continues the log");
+        let front = BlockFront::parse(&pieces[0]).expect("a validated block has a sound front");
+        let derived = Derived::new(store.trust.domains(), &layers.open.file, offset, &front, bundles)?;
+
+        let (file, parts) = (self.writing(&layers)?, pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>());
+        let halted =
+            |cause: Error| Error::Halted(format!("{cause}; nothing more is written until moloch is restarted"));
+        if let Err(cause) = store.directory.perform(Operation::Write(file, offset as u64, &parts)) {
+            // A full disk ends up here. Once the partial block is durably gone, writing can resume.
+            let undo = [Operation::Truncate(file, offset as u64), Operation::Sync(file)];
+            return Err(undo
+                .into_iter()
+                .filter(|_| is_new)
+                .try_for_each(|step| store.directory.perform(step))
+                .map_or_else(halted, |()| cause));
+        }
+        // A crash here may lose this block, but nobody has heard of it yet.
+        store.directory.perform(Operation::Sync(file)).map_err(halted)?;
+        if front.block_bytes() >= UNCACHED_BLOCK_BYTES {
+            file.forget_cached(offset as u64 & !0xfff);
+        }
+        layers.open.tables.write().add(derived);
+        Ok(())
+    }
+
+    fn writing(&mut self, layers: &Layers) -> Result<&DiskFile> {
+        Ok(match &mut self.writing {
+            Some(file) => file,
+            none => {
+                // The process that made the segment may have failed before its name was durable.
+                self.store.directory.sync()?;
+                none.insert(self.store.directory.open(&SegmentFile::name(layers.open.file.start))?)
+            }
+        })
+    }
+
+    /// The open segment, as long as it is on disk now.
+    fn written(&self) -> Result<(Arc<Layers>, Bytes)> {
+        let layers = self.store.layers();
+        let Open { file, map, handle, .. } = &layers.open;
+        let length = handle.metadata().map_err(Error::io(&file.path))?.len() as usize;
+        if !(position(&layers).0..=map.len()).contains(&length) {
+            return Err(file.damaged(length, "the file was cut short or added to while it was in use"));
+        }
+        let bytes = map.slice(..length);
+        Ok((layers, bytes))
+    }
+
+    fn next_segment(&self, layers: &Layers) -> Option<SegmentFile> {
+        Some(SegmentFile::at(&self.store.directory, position(layers).1))
+            .filter(|next| next.start > layers.open.file.start && next.path.exists())
+    }
+
+    /// Moves on to the segment that another process has started, if there is one.
+    fn follow(&mut self, layers: &Layers) -> Result<bool> {
+        self.next_segment(layers).map_or(Ok(false), |next| self.move_on(layers, next, None).map(|()| true))
+    }
+
+    fn move_on(
+        &mut self,
+        layers: &Layers,
+        next: SegmentFile,
+        catalog: Option<Arc<crate::catalog::Catalog>>,
+    ) -> Result<()> {
+        let open = open_segment(&self.store.trust, Arc::new(next))?;
+        if open.tables.read().next_preamble() != layers.open.tables.read().next_preamble() {
+            return Err(open.file.damaged(0, "it does not continue the segment before it"));
+        }
+        let closed =
+            layers.closed.iter().cloned().chain([Closed::new(layers.open.file.clone(), open.file.start)]).collect();
+        *self.store.layers.write() = Arc::new(Layers { closed, open, catalog: Mutex::new(catalog) });
+        self.writing = None;
+        Ok(())
+    }
+}
+
+/// The offset and the index at which the next block starts.
+fn position(layers: &Layers) -> (usize, u64) {
+    let tables = layers.open.tables.read();
+    (tables.length, tables.size())
+}
+
+fn open_segment(trust: &Trust, file: Arc<SegmentFile>) -> Result<Open> {
+    let (preamble, length) = file.preamble(trust.chain(), &file.map()?)?;
+    let handle = File::open(&file.path).map_err(Error::io(&file.path))?;
+    let map = disk::map_file(&handle, MAPPED_BYTES).map_err(Error::io(&file.path))?;
+    Ok(Open { file, handle, map, tables: RwLock::new(Tables::new(&preamble, length)) })
+}
