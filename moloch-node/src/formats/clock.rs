@@ -1,0 +1,252 @@
+//! Reads times as logs spell them. What a time leaves out is filled in by a rule that the user is told of, and a
+//! time that could mean two things is not read at all.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use jiff::{
+    SignedDuration, Timestamp,
+    civil::{self, DateTime},
+    fmt::{rfc2822, strtime::BrokenDownTime},
+    tz::{Offset, TimeZone},
+};
+use moloch_core::Time;
+
+use super::{Options, source::Fault};
+
+/// Dates that put the year first or name the month, and so have one reading.
+const DATES: [&str; 11] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d %B %Y",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%d/%b/%Y",
+    "%B %d, %Y",
+    "%b %d, %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+];
+const TIMES_OF_DAY: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+
+/// Abbreviations with one common meaning, and their hours from UTC. `CST`, `IST` and `BST` each have several.
+const ZONES: [(&str, i8); 22] = [
+    ("Z", 0),
+    ("UTC", 0),
+    ("GMT", 0),
+    ("WET", 0),
+    ("WEST", 1),
+    ("CET", 1),
+    ("CEST", 2),
+    ("EET", 2),
+    ("EEST", 3),
+    ("MSK", 3),
+    ("HKT", 8),
+    ("JST", 9),
+    ("KST", 9),
+    ("AEST", 10),
+    ("AEDT", 11),
+    ("EST", -5),
+    ("EDT", -4),
+    ("CDT", -5),
+    ("MST", -7),
+    ("MDT", -6),
+    ("PST", -8),
+    ("PDT", -7),
+];
+
+const UNREADABLE: Fault = Fault::Invalid("the time is not one that can be read; --map time_format=… can describe it");
+const OUT_OF_RANGE: Fault = Fault::Invalid("the time is outside the years 1678 to 2261");
+
+/// The rules for the times of one input, and which of them have been needed.
+pub struct Clock {
+    zone: Option<TimeZone>,
+    written: Option<Time>,
+    first_year: Option<i16>,
+    pattern: Option<String>,
+    assumed_zone: AtomicBool,
+    assumed_year: AtomicBool,
+}
+
+/// Follows a log from a given year into the next ones.
+pub struct Years {
+    year: i16,
+    month: Option<i8>,
+}
+
+impl Clock {
+    pub fn new(options: &Options) -> Clock {
+        Clock {
+            zone: options.zone.clone(),
+            written: options.written,
+            first_year: options.year,
+            pattern: options.mapping.as_ref().and_then(|mapping| mapping.time_format()),
+            assumed_zone: AtomicBool::new(false),
+            assumed_year: AtomicBool::new(false),
+        }
+    }
+
+    pub fn assumptions(&self) -> Vec<String> {
+        let mut assumptions = Vec::new();
+        if self.assumed_zone.load(Relaxed) {
+            assumptions.push("times have no zone: read as UTC; --zone overrides".to_owned());
+        }
+        if self.assumed_year.load(Relaxed) {
+            let day = TimeZone::UTC.to_datetime(self.latest()).date();
+            assumptions.push(format!("times have no year: read as the latest up to {day}; --year overrides"));
+        }
+        assumptions
+    }
+
+    pub fn read(&self, text: &str) -> Result<Time, Fault> {
+        let text = text.trim();
+        if let Some(parts) = self.pattern.as_ref().and_then(|pattern| BrokenDownTime::parse(pattern, text).ok()) {
+            return match parts.to_timestamp() {
+                Ok(instant) => in_range(instant),
+                Err(_) => self.local(parts.to_datetime().map_err(|_| UNREADABLE)?),
+            };
+        }
+        if let Some(time) = since_epoch(text) {
+            return time;
+        }
+        if let Ok(instant) = text.parse::<Timestamp>().or_else(|_| rfc2822::parse(text).map(|it| it.timestamp())) {
+            return in_range(instant);
+        }
+        match text.parse() {
+            Ok(local) if !text.ends_with(']') => self.local(local),
+            _ => self.spelled_out(text),
+        }
+    }
+
+    /// Reads a time from a format that defines it to be in UTC without saying so in each record.
+    pub fn read_utc(&self, text: &str) -> Result<Time, Fault> {
+        format!("{text}Z").parse().or_else(|_| self.read(text))
+    }
+
+    /// Places a time in `year` or, without one, in the latest year in which the log could have held it.
+    pub fn without_year(&self, month: i8, day: i8, time: civil::Time, year: Option<i16>) -> Result<Time, Fault> {
+        let place = |year| civil::Date::new(year, month, day).ok().map(|date| self.local(date.to_datetime(time)));
+        let no_such_day = Fault::Invalid("the month has no such day in that year");
+        if let Some(year) = year.or(self.first_year) {
+            return place(year).ok_or(no_such_day)?;
+        }
+        note(&self.assumed_year);
+        let latest = self.latest();
+        let last_year = self.zone.as_ref().unwrap_or(&TimeZone::UTC).to_datetime(latest).year();
+        // Two leap days can be eight years apart.
+        let mut times = (last_year - 8..=last_year).rev().filter_map(place).flatten();
+        times.find(|&time| Timestamp::from(time) <= latest).ok_or(no_such_day)
+    }
+
+    /// A day past the last write allows for the writer's zone.
+    fn latest(&self) -> Timestamp {
+        Timestamp::from(self.written.unwrap_or_else(Time::now)) + SignedDuration::from_hours(24)
+    }
+
+    fn local(&self, local: DateTime) -> Result<Time, Fault> {
+        if self.zone.is_none() {
+            note(&self.assumed_zone);
+        }
+        in_zone(local, self.zone.as_ref().unwrap_or(&TimeZone::UTC))
+    }
+
+    /// Reads a date, then perhaps a time of day, then perhaps a zone.
+    fn spelled_out(&self, text: &str) -> Result<Time, Fault> {
+        let date = DATES.iter().find_map(|pattern| {
+            let (parts, len) = BrokenDownTime::parse_prefix(pattern, text).ok()?;
+            Some((parts.to_date().ok().filter(|date| date.year() >= 1000)?, text.get(len..)?))
+        });
+        let Some((date, rest)) = date else {
+            let numbers = text.split([' ', ',', 'T']).next().unwrap_or(text).split(['/', '.', '-']);
+            let is_short_date = numbers.map(|it| it.len() <= 4 && it.parse::<u16>().is_ok()).eq([true; 3]);
+            return Err(match is_short_date && self.pattern.is_none() && text.find(['/', '.', '-']) < Some(3) {
+                true => Fault::Ambiguous(
+                    "the date could have the day or the month first; say which, as in --map 'time_format=%d/%m/%Y %H:%M'",
+                ),
+                false => UNREADABLE,
+            });
+        };
+        let rest = rest.trim_start_matches([' ', ',', 'T', ':']);
+        let time = TIMES_OF_DAY.iter().find_map(|pattern| {
+            let (parts, len) = BrokenDownTime::parse_prefix(pattern, rest).ok()?;
+            Some((parts.to_time().ok()?, rest.get(len..)?.trim_start()))
+        });
+        let (time, zone) = time.or(rest.is_empty().then_some((civil::Time::midnight(), ""))).ok_or(UNREADABLE)?;
+        self.with_zone(date.to_datetime(time), zone)
+    }
+
+    fn with_zone(&self, local: DateTime, zone: &str) -> Result<Time, Fault> {
+        if zone.is_empty() {
+            return self.local(local);
+        }
+        if let Some(&(_, hours)) = ZONES.iter().find(|(name, _)| name.eq_ignore_ascii_case(zone)) {
+            return in_zone(local, &TimeZone::fixed(Offset::constant(hours)));
+        }
+        if zone.len() <= 5 && zone.bytes().all(|letter| letter.is_ascii_uppercase()) {
+            let doubt = Fault::Ambiguous("the zone's abbreviation has several meanings, or none; give --zone");
+            return in_zone(local, self.zone.as_ref().ok_or(doubt)?);
+        }
+        let offset = zone.trim_start_matches("UTC").trim_start_matches("GMT");
+        let offset = offset.split(' ').next().filter(|offset| offset.starts_with(['+', '-'])).ok_or(UNREADABLE)?;
+        format!("{local}{offset}").parse().map_err(|_| UNREADABLE)
+    }
+}
+
+impl From<i16> for Years {
+    fn from(year: i16) -> Years {
+        Years { year, month: None }
+    }
+}
+
+impl Years {
+    /// The year of the next record, given its month if it has one.
+    pub fn advance(&mut self, month: Option<i8>) -> i16 {
+        match (self.month, month) {
+            (Some(before), Some(now)) if before - now >= 6 => self.year = self.year.saturating_add(1),
+            // A late line from December, after January has begun.
+            (Some(1), Some(12)) => self.year = self.year.saturating_sub(1),
+            _ => {}
+        }
+        self.month = month.or(self.month);
+        self.year
+    }
+}
+
+/// The time this many milliseconds after the start of 1970.
+pub fn from_millis(millis: i64) -> Result<Time, Fault> {
+    millis.checked_mul(1_000_000).map(Time::from_nanos).ok_or(OUT_OF_RANGE)
+}
+
+/// Reads a number of seconds, or of their thousandths, millionths or billionths, since 1970. Its size tells which,
+/// for any time from 1973 on. Smaller numbers are more likely a spreadsheet's days or a date without its dashes.
+fn since_epoch(text: &str) -> Option<Result<Time, Fault>> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if !whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let places = match whole.len() {
+        9..=11 => 9,
+        12..=14 => 6,
+        15..=17 => 3,
+        18..=19 => 0,
+        _ => return None,
+    };
+    let mut digits = whole.bytes().chain(fraction.bytes().chain(std::iter::repeat(b'0')).take(places));
+    let nanos = digits.try_fold(0i64, |nanos, digit| nanos.checked_mul(10)?.checked_add(i64::from(digit - b'0')));
+    Some(nanos.map(Time::from_nanos).ok_or(OUT_OF_RANGE))
+}
+
+fn in_zone(local: DateTime, zone: &TimeZone) -> Result<Time, Fault> {
+    in_range(zone.to_timestamp(local).map_err(|_| OUT_OF_RANGE)?)
+}
+
+fn in_range(instant: Timestamp) -> Result<Time, Fault> {
+    instant.try_into().map_err(|_| OUT_OF_RANGE)
+}
+
+/// Every mapping thread shares the flag, so it is written only once.
+fn note(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,111 @@
+//! Gathers the lines of each auditd event, which share a stamp and may be interleaved with those of others.
+//!
+//! Events come out in the order of their first lines. When one is complete is decided from the lines alone, after
+//! the manner of `auparse`: by a closing record, by a kind that stands alone, or by the log having moved on.
+
+use std::{collections::VecDeque, ops::Range};
+
+use moloch_core::limits::MAX_METADATA_BYTES;
+
+use crate::formats::source::auditd::Header;
+
+/// An event with no closing record is over once a line is this much younger and this far below its last line.
+const QUIET_SECONDS: u64 = 2;
+const QUIET_LINES: u64 = 16;
+/// No event stays open for more lines than this, whatever the clock does.
+const MAX_OPEN_LINES: u64 = 1000;
+
+#[derive(Default)]
+pub struct Grouper {
+    groups: VecDeque<Group>,
+    held_bytes: usize,
+    lines_seen: u64,
+    /// The log has shown an `EOE` record, as a dispatcher's does and a file's does not.
+    marks_ends: bool,
+}
+
+pub struct Group {
+    pub bytes: Vec<u8>,
+    pub line: u64,
+    pub complete: bool,
+    /// False if its last line had no line feed.
+    pub terminated: bool,
+    node: Range<usize>,
+    stamp: Range<usize>,
+    second: u64,
+    has_syscall: bool,
+    first_seen: u64,
+    last_seen: u64,
+}
+
+impl Grouper {
+    pub fn add(&mut self, bytes: &[u8], line: u64, terminated: bool) {
+        self.lines_seen += 1;
+        self.held_bytes += bytes.len();
+        let now = self.lines_seen;
+        // The header is ASCII, and what follows it need not be text.
+        let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let header = Header::parse(text);
+        let same_event = |group: &Group| {
+            let Some(header) = &header else { return false };
+            !group.complete
+                && &group.bytes[group.stamp.clone()] == header.stamp.as_bytes()
+                && &group.bytes[group.node.clone()] == header.node.as_bytes()
+        };
+        let at = match self.groups.iter().rposition(same_event) {
+            Some(at) => {
+                self.held_bytes += 1;
+                self.groups[at].bytes.push(b'\n');
+                self.groups[at].bytes.extend_from_slice(bytes);
+                at
+            }
+            None => {
+                self.groups.push_back(Group::new(bytes, line, header.as_ref(), now));
+                self.groups.len() - 1
+            }
+        };
+        let group = &mut self.groups[at];
+        (group.last_seen, group.terminated) = (now, terminated);
+        let Some(header) = header else { return };
+        self.marks_ends |= header.kind == "EOE";
+        group.has_syscall |= header.kind == "SYSCALL";
+        group.complete |= header.kind == "EOE" || (header.kind == "PROCTITLE" && group.has_syscall && !self.marks_ends);
+        for group in &mut self.groups {
+            group.complete |=
+                header.second >= group.second.saturating_add(QUIET_SECONDS) && now >= group.last_seen + QUIET_LINES;
+        }
+    }
+
+    /// The oldest event, if it is complete or can be held no longer.
+    pub fn pop_complete(&mut self) -> Option<Group> {
+        let oldest = self.groups.front()?;
+        let overdue = self.lines_seen >= oldest.first_seen + MAX_OPEN_LINES || self.held_bytes > MAX_METADATA_BYTES;
+        if (oldest.complete || overdue) && oldest.terminated { self.pop() } else { None }
+    }
+
+    pub fn pop(&mut self) -> Option<Group> {
+        self.groups.pop_front().inspect(|group| self.held_bytes -= group.bytes.len())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+}
+
+impl Group {
+    fn new(bytes: &[u8], line: u64, header: Option<&Header>, now: u64) -> Group {
+        let place = |part: &str| memchr::memmem::find(bytes, part.as_bytes()).map_or(0..0, |at| at..at + part.len());
+        Group {
+            bytes: bytes.to_vec(),
+            line,
+            complete: header.is_none_or(Header::stands_alone),
+            terminated: true,
+            node: header.map_or(0..0, |header| place(header.node)),
+            stamp: header.map_or(0..0, |header| place(header.stamp)),
+            second: header.map_or(0, |header| header.second),
+            has_syscall: false,
+            first_seen: now,
+            last_seen: now,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! A borrowed view of a JSON object, or of a table's row, whose members are found by path.
+//!
+//! One pass checks the whole record and notes where its top-level members are. Nested values are parsed only when
+//! asked for, and text is copied only if it has escapes.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use super::frame::Nesting;
+
+/// The deepest nesting of a JSON record that is mapped.
+pub const MAX_DEPTH: usize = 100;
+
+pub struct Object<'a> {
+    members: Vec<(Cow<'a, str>, Json<'a>)>,
+    /// People edit a table's header, so its names match whatever their case and spacing.
+    is_row: bool,
+}
+
+/// A valid JSON value as it was written, or the text of a table's cell.
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    pub raw: &'a str,
+    is_cell: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidJson {
+    #[error("not a JSON object")]
+    NotAnObject,
+    #[error("the JSON nests more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    /// Values are not interpreted, so this is about syntax and quotes none of them.
+    #[error("invalid JSON: {0} of the record")]
+    Syntax(#[from] serde_json::Error),
+}
+
+impl<'a> Object<'a> {
+    pub fn parse(text: &'a str) -> Result<Object<'a>, InvalidJson> {
+        if !text.trim_ascii_start().starts_with('{') {
+            return Err(InvalidJson::NotAnObject);
+        }
+        if is_too_deep(text.as_bytes()) {
+            return Err(InvalidJson::TooDeep);
+        }
+        Ok(serde_json::from_str(text)?)
+    }
+
+    pub fn row(cells: impl Iterator<Item = (&'a str, &'a str)>) -> Object<'a> {
+        Object { members: cells.map(|(name, raw)| (name.into(), Json { raw, is_cell: true })).collect(), is_row: true }
+    }
+
+    pub fn members(&self) -> &[(Cow<'a, str>, Json<'a>)] {
+        &self.members
+    }
+
+    pub fn is_row(&self) -> bool {
+        self.is_row
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.member(name).is_some()
+    }
+
+    /// Whether a member's name is this one.
+    pub fn is_named(&self, member: &str, name: &str) -> bool {
+        member == name || (self.is_row && letters(member).eq(letters(name)))
+    }
+
+    /// The member of exactly this name. Of two, the later counts, as with most JSON readers.
+    pub fn member(&self, name: &str) -> Option<Json<'a>> {
+        let exact = self.members.iter().rfind(|(member, _)| member == name);
+        let loose = || self.members.iter().find(|(member, _)| self.is_named(member, name));
+        exact.or_else(|| self.is_row.then(loose)?).map(|(_, value)| *value)
+    }
+
+    /// The value at a path of names and array indexes with dots between. A name may itself hold dots. Null is absent.
+    pub fn get(&self, path: &str) -> Option<Json<'a>> {
+        let nested = |(dot, _)| self.member(&path[..dot])?.get(&path[dot + 1..]);
+        self.member(path).filter(|value| !value.is_absent()).or_else(|| path.match_indices('.').find_map(nested))
+    }
+
+    pub fn text(&self, path: &str) -> Option<Cow<'a, str>> {
+        self.get(path)?.text()
+    }
+
+    /// The text at the first of these paths to have any.
+    pub fn first(&self, paths: &[impl AsRef<str>]) -> Option<Cow<'a, str>> {
+        paths.iter().find_map(|path| self.text(path.as_ref()))
+    }
+
+    pub fn integer(&self, path: &str) -> Option<i64> {
+        self.text(path)?.parse().ok()
+    }
+
+    /// The object at a path, or an empty one.
+    pub fn object(&self, path: &str) -> Object<'a> {
+        self.get(path).and_then(Json::object).unwrap_or(Object { members: Vec::new(), is_row: false })
+    }
+}
+
+impl<'a> Json<'a> {
+    pub fn is_absent(self) -> bool {
+        if self.is_cell { self.raw.trim().is_empty() } else { self.raw == "null" }
+    }
+
+    /// The text of a string or a cell, exactly.
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        if self.is_cell {
+            return Some(self.raw.into());
+        }
+        let inner = self.raw.strip_prefix('"')?.strip_suffix('"')?;
+        if memchr::memchr(b'\\', inner.as_bytes()).is_none() {
+            return Some(inner.into());
+        }
+        // Half a surrogate pair is valid JSON but not text, so such a string keeps its escapes.
+        Some(serde_json::from_str::<String>(self.raw).map_or(inner.into(), Cow::Owned))
+    }
+
+    /// A string, cell, number or boolean as text, unless that is empty.
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        let text = match self.raw.as_bytes().first()? {
+            _ if self.is_cell => self.raw.trim().into(),
+            b'"' => self.string()?,
+            b'{' | b'[' | b'n' => return None,
+            _ => self.raw.into(),
+        };
+        (!text.is_empty()).then_some(text)
+    }
+
+    /// The value of a JSON number that is an integer, or of a cell that is spelled exactly as one.
+    pub fn integer(self) -> Option<i64> {
+        self.raw.parse().ok().filter(|number: &i64| !self.is_cell || number.to_string() == self.raw)
+    }
+
+    pub fn object(self) -> Option<Object<'a>> {
+        match self.is_cell {
+            true => Object::parse(self.raw).ok(),
+            false => self.raw.starts_with('{').then(|| serde_json::from_str(self.raw).ok())?,
+        }
+    }
+
+    /// The elements of an array. Anything else has none.
+    pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
+        let elements = self.raw.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(self.raw).ok());
+        elements.flatten().into_iter().flatten().map(Json::from)
+    }
+
+    pub fn get(self, path: &str) -> Option<Json<'a>> {
+        if !self.raw.starts_with('[') {
+            return self.object()?.get(path);
+        }
+        match path.split_once('.') {
+            Some((index, rest)) => self.elements().nth(index.parse().ok()?)?.get(rest),
+            None => self.elements().nth(path.parse().ok()?).filter(|value| !value.is_absent()),
+        }
+    }
+}
+
+impl<'a> From<&'a RawValue> for Json<'a> {
+    fn from(value: &'a RawValue) -> Json<'a> {
+        Json { raw: value.get(), is_cell: false }
+    }
+}
+
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|letter| !letter.is_whitespace() && !matches!(letter, '_' | '-')).flat_map(char::to_lowercase)
+}
+
+fn is_too_deep(bytes: &[u8]) -> bool {
+    // Counting brackets is much quicker than following them, and clears nearly every record.
+    let count = |block: &[u8]| usize::from(block.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>());
+    if bytes.chunks(224).map(count).sum::<usize>() <= MAX_DEPTH {
+        return false;
+    }
+    let mut nesting = Nesting::default();
+    nesting.scan(bytes, false);
+    nesting.deepest > MAX_DEPTH
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Object<'de>, D::Error> {
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Object<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<'de>, A::Error> {
+                let mut members = Vec::with_capacity(20);
+                while let Some((Name(name), value)) = map.next_entry::<Name, &RawValue>()? {
+                    members.push((name, value.into()));
+                }
+                Ok(Object { members, is_row: false })
+            }
+        }
+
+        deserializer.deserialize_map(Members)
+    }
+}

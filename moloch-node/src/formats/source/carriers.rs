@@ -1,0 +1,49 @@
+//! Envelopes that shippers put around a record: Splunk's, and the plain JSON of Vector, Fluent Bit, Logstash,
+//! CloudWatch Logs and EventBridge. The fields come from the record inside, and the whole envelope is kept.
+
+use moloch_core::Event;
+
+use super::{Context, Problem, Read, carried, finish, note, outcome};
+use crate::formats::{Format, json::Object, privacy};
+
+/// Where shippers put the record that they carry.
+const CARGO: [&str; 6] = ["message", "log", "detail", "data.message", "textPayload", "jsonPayload"];
+
+pub fn is_hec(record: &Object) -> bool {
+    let known = ["event", "time", "host", "source", "sourcetype", "index", "fields"];
+    record.members().iter().all(|(name, _)| known.contains(&&**name))
+}
+
+/// [`Format::Json`] stands for an envelope, whose cargo has yet to be read.
+pub fn inner_format(record: &Object) -> Option<Format> {
+    CARGO.iter().any(|path| record.get(path).is_some()).then_some(Format::Json)
+}
+
+pub fn unwrap(record: &Object, context: Context) -> Option<Read<'static>> {
+    CARGO.iter().find_map(|path| cargo(record, path, Format::Json, context))
+}
+
+pub fn hec<'a>(envelope: &Object<'a>, context: Context) -> Result<Read<'a>, Problem> {
+    let time = envelope.text("time").filter(|time| time != "0").map(|time| context.clock.read(&time)).transpose();
+    let time = || time.map_err(|fault| fault.about(Format::Hec));
+    if let Some(mut inner) = cargo(envelope, "event", Format::Hec, context) {
+        if inner.event.time.is_none() {
+            inner.event.time = time()?;
+        }
+        return Ok(inner);
+    }
+    let body = envelope.object("event");
+    let named = body.first(&["action", "event_type", "eventType"]).filter(|name| privacy::is_identifier(name));
+    let mut event = Event::new(named.or_else(|| envelope.text("sourcetype")).unwrap_or("hec.event".into()));
+    event.time = time()?;
+    event.actor = body.first(&["actor", "user", "user.name", "username"]);
+    event.resource = envelope.first(&["host", "source"]);
+    event.outcome = body.first(&["outcome", "result", "status"]).and_then(|word| outcome(&word)).unwrap_or_default();
+    note(&mut event, "source_ip", body.first(&["src_ip", "src"]));
+    finish(Format::Hec, Ok(event))
+}
+
+fn cargo(envelope: &Object, path: &str, format: Format, context: Context) -> Option<Read<'static>> {
+    let value = envelope.get(path)?;
+    carried(&value.string().unwrap_or(value.raw.into()), format, context)
+}

@@ -1,0 +1,248 @@
+//! What the records of each format mean.
+//!
+//! A record is known by members or a header that only its format has, so one input may mix formats. Every event
+//! but one of Moloch's own then passes through [`privacy::scrub`].
+
+pub mod auditd;
+mod carriers;
+mod cloudtrail;
+mod kubernetes;
+mod logins;
+mod microsoft;
+pub mod moloch;
+pub mod postgres;
+mod services;
+mod standards;
+pub mod syslog;
+
+use std::borrow::Cow;
+
+use moloch_core::{Event, Outcome, Time, Value};
+
+use super::{
+    Format,
+    clock::Clock,
+    json::{Json, Object},
+    otlp, privacy,
+};
+
+/// How many envelopes may be around a record.
+const MAX_ENVELOPES: u8 = 3;
+
+/// A record that was understood.
+pub struct Read<'a> {
+    pub format: Format,
+    pub event: Event<'a>,
+    /// The event has its metadata already. Otherwise the record is to be its metadata.
+    pub own_metadata: bool,
+}
+
+/// Why a record was not understood. No message quotes a value.
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    /// It is of no known format.
+    #[error("{0}")]
+    Unknown(Cow<'static, str>),
+    /// It is of this format, but something in it is wrong.
+    #[error("{1}")]
+    Invalid(Format, Cow<'static, str>),
+    /// It is of this format, and an option must say how to read its time.
+    #[error("{1}")]
+    Ambiguous(Format, &'static str),
+}
+
+/// A [`Problem`] within a format.
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Invalid(&'static str),
+    Ambiguous(&'static str),
+}
+
+/// What a record is read with.
+#[derive(Clone, Copy)]
+pub struct Context<'c> {
+    pub clock: &'c Clock,
+    pub year: Option<i16>,
+    envelopes: u8,
+}
+
+/// The format of a JSON record, or of a table with this header.
+pub fn identify(record: &Object) -> Option<Format> {
+    let has = |name| record.has(name);
+    let any = |names: &[&str]| names.iter().any(|name| record.has(name));
+    Some(match () {
+        () if has("eventTime") && (has("eventSource") && has("eventName") || has("insightDetails")) => {
+            Format::CloudTrail
+        }
+        () if has("CloudTrailEvent") => Format::CloudTrail,
+        () if has("auditID") && has("verb") => Format::Kubernetes,
+        () if has("protoPayload") => Format::Gcp,
+        () if has("eventType") && has("published") => Format::Okta,
+        () if has("specversion") => Format::CloudEvents,
+        () if has("class_uid") => Format::Ocsf,
+        () if has("resourceLogs") => Format::Otlp,
+        () if has("AuditData") || has("Operation") && any(&microsoft::OFFICE_TIMES) => Format::Microsoft365,
+        () if microsoft::is_azure(record) => Format::Azure,
+        () if has("error_severity") && has("message") => Format::PgAudit,
+        () if has("request") && services::is_vault(record) => Format::Vault,
+        () if has("action") && any(&["created_at", "@timestamp"]) && services::is_github(record) => Format::GitHub,
+        () if has("type") => Format::Moloch,
+        () if has("event") && carriers::is_hec(record) => Format::Hec,
+        () if has("__REALTIME_TIMESTAMP") && has("MESSAGE") => Format::Syslog,
+        () => return carriers::inner_format(record),
+    })
+}
+
+/// Reads a record as the given format, or as whichever it is.
+pub fn read<'a>(text: &'a str, forced: Option<Format>, context: Context) -> Result<Read<'a>, Problem> {
+    // Joining files leaves a byte-order mark at the start of a line.
+    let text = text.trim_start_matches('\u{feff}').trim_ascii_start();
+    let may_be = |format| forced.is_none_or(|forced| forced == format);
+    if text.starts_with('{') {
+        return read_object(&parse(text)?, forced, context);
+    }
+    if may_be(Format::Auditd) && auditd::Header::parse(text).is_some() {
+        return finish(Format::Auditd, auditd::read(text));
+    }
+    if let Some(entry) = may_be(Format::PgAudit).then(|| postgres::Entry::parse(text)).flatten() {
+        return finish(Format::PgAudit, entry.read(context));
+    }
+    if let Some(line) = (may_be(Format::Syslog) || may_be(Format::GitHub)).then(|| syslog::Line::parse(text)).flatten()
+    {
+        return line.read(context);
+    }
+    let quoted = text.starts_with('"').then(|| serde_json::from_str::<String>(text).ok()).flatten();
+    if let Some(inner) = quoted.and_then(|text| carried(&text, Format::Json, context)) {
+        return Ok(inner);
+    }
+    Err(unknown(forced))
+}
+
+pub fn parse(text: &str) -> Result<Object<'_>, Problem> {
+    Object::parse(text).map_err(|invalid| Problem::Unknown(invalid.to_string().into()))
+}
+
+pub fn read_object<'a>(record: &Object<'a>, forced: Option<Format>, context: Context) -> Result<Read<'a>, Problem> {
+    let format = match forced {
+        Some(Format::Moloch) if record.has("type") => Format::Moloch,
+        Some(Format::Hec) if record.has("event") => Format::Hec,
+        _ => identify(record).filter(|&it| forced.is_none_or(|forced| forced == it)).ok_or_else(|| unknown(forced))?,
+    };
+    let event = match format {
+        Format::Moloch => return moloch::read(record, context),
+        Format::Otlp => return otlp::read(record, context),
+        Format::Hec => return carriers::hec(record, context),
+        Format::Json => return carriers::unwrap(record, context).ok_or_else(|| unknown(None)),
+        Format::Syslog => return syslog::journal(record, context),
+        Format::CloudTrail => cloudtrail::read(record, context),
+        Format::Kubernetes => kubernetes::read(record, context),
+        Format::GitHub => services::github(record, context),
+        Format::Okta => services::okta(record, context),
+        Format::Gcp => services::gcp(record, context),
+        Format::Vault => services::vault(record, context),
+        Format::Azure => microsoft::azure(record, context),
+        Format::Microsoft365 => microsoft::office(record, context),
+        Format::Ocsf => standards::ocsf(record, context),
+        Format::CloudEvents => standards::cloud_event(record, context),
+        Format::PgAudit => postgres::jsonlog(record, context),
+        Format::Auditd | Format::Csv => return Err(unknown(forced)),
+    };
+    finish(format, event)
+}
+
+/// The event for a record inside an envelope of the given format, if the record is of a known format.
+pub fn carried(text: &str, format: Format, context: Context) -> Option<Read<'static>> {
+    let context = Context { envelopes: context.envelopes + 1, ..context };
+    let mut inner = (context.envelopes <= MAX_ENVELOPES).then(|| read(text.trim_end(), None, context).ok())??;
+    // The envelope is the record, so it is the metadata.
+    inner.event.metadata = Cow::Borrowed(&[]);
+    let format = if format == Format::Json { inner.format } else { format };
+    Some(Read { format, own_metadata: false, ..inner }.into_owned())
+}
+
+pub fn finish(format: Format, event: Result<Event<'_>, Fault>) -> Result<Read<'_>, Problem> {
+    let mut event = event.map_err(|fault| fault.about(format))?;
+    privacy::scrub(&mut event);
+    Ok(Read { format, event, own_metadata: false })
+}
+
+fn unknown(forced: Option<Format>) -> Problem {
+    Problem::Unknown(match forced {
+        Some(format) => format!("not a record of the format {format}").into(),
+        None => "not a record of a known format".into(),
+    })
+}
+
+/// The outcome that a common word or an HTTP status stands for.
+pub fn outcome(word: &str) -> Option<Outcome> {
+    Some(match &*word.to_ascii_lowercase() {
+        "success" | "successful" | "succeeded" | "ok" | "true" | "yes" | "allow" | "allowed" | "pass" | "passed"
+        | "complete" | "completed" | "resolved" => Outcome::Success,
+        "failure" | "fail" | "failed" | "error" | "false" | "no" | "timeout" | "canceled" | "cancelled"
+        | "partiallysucceeded" => Outcome::Failure,
+        "denied" | "deny" | "forbidden" | "blocked" | "rejected" | "refused" => Outcome::Denied,
+        "pending" | "start" | "started" | "accept" | "accepted" | "in progress" | "inprogress" => Outcome::Pending,
+        "unknown" => Outcome::Unknown,
+        other => return other.parse().ok().filter(|code| (100..600).contains(code)).map(http_outcome),
+    })
+}
+
+fn http_outcome(status: i64) -> Outcome {
+    match status {
+        403 => Outcome::Denied,
+        100..400 => Outcome::Success,
+        400.. => Outcome::Failure,
+        _ => Outcome::Unknown,
+    }
+}
+
+/// Adds a text attribute, if there is a value for it.
+pub fn note<'a>(event: &mut Event<'a>, name: &'static str, value: Option<impl Into<Cow<'a, str>>>) {
+    if let Some(value) = value.map(Into::into).filter(|value| !value.is_empty()) {
+        event.attributes.push((name.into(), Value::Text(value)));
+    }
+}
+
+/// An integer as itself, a string as its text, and anything else as its JSON.
+pub fn attribute_value(json: Json<'_>) -> Value<'_> {
+    json.integer().map_or_else(|| Value::Text(json.string().unwrap_or(json.raw.into())), Value::Integer)
+}
+
+fn owned(event: Event<'_>) -> Event<'static> {
+    let own = |text: Cow<str>| Cow::Owned(text.into_owned());
+    Event {
+        time: event.time,
+        kind: own(event.kind),
+        actor: event.actor.map(own),
+        resource: event.resource.map(own),
+        outcome: event.outcome,
+        attributes: event.attributes.into_iter().map(|(name, value)| (own(name), value.into_owned())).collect(),
+        metadata: event.metadata.into_owned().into(),
+    }
+}
+
+impl Read<'_> {
+    pub fn into_owned(self) -> Read<'static> {
+        Read { format: self.format, event: owned(self.event), own_metadata: self.own_metadata }
+    }
+}
+
+impl Fault {
+    pub fn about(self, format: Format) -> Problem {
+        match self {
+            Fault::Invalid(why) => Problem::Invalid(format, why.into()),
+            Fault::Ambiguous(why) => Problem::Ambiguous(format, why),
+        }
+    }
+}
+
+impl<'c> Context<'c> {
+    pub fn new(clock: &'c Clock, year: Option<i16>) -> Context<'c> {
+        Context { clock, year, envelopes: 0 }
+    }
+
+    /// The time at the first of these paths to have one. The format requires it.
+    fn time(self, record: &Object, paths: &[&str]) -> Result<Time, Fault> {
+        self.clock.read(&record.first(paths).ok_or(Fault::Invalid("the record has no time"))?)
+    }
+}

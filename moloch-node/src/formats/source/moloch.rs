@@ -1,0 +1,83 @@
+//! Moloch's own JSON lines and CSV, so that what `query` prints can be imported again.
+//!
+//! The writer chose these fields, so they are taken as they are. A record with a member that has no place in an
+//! event is kept whole as the metadata.
+
+use std::borrow::Cow;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use moloch_core::Event;
+
+use super::{Context, Fault, Problem, Read, attribute_value};
+use crate::formats::{Format, json::Object};
+
+const FIELDS: [&str; 8] = ["type", "time", "actor", "resource", "outcome", "attributes", "metadata", "metadata_base64"];
+/// What the chain adds to an event, and will add afresh.
+const IGNORED: [&str; 5] = ["index", "id", "writer", "committed", "sealed"];
+
+/// Whether an object with a `type` has more to show that it is an event.
+pub fn is_likely(record: &Object) -> bool {
+    has_only_own_members(record) || ["time", "actor", "resource", "outcome"].iter().any(|name| record.has(name))
+}
+
+/// Many tables have a column `type`, so another of the event's fields must be there too.
+pub fn is_own_header(header: &Object) -> bool {
+    FIELDS[1..].iter().any(|name| header.has(name))
+}
+
+pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Read<'a>, Problem> {
+    let (event, own_metadata) = event(record, context).map_err(|fault| fault.about(Format::Moloch))?;
+    Ok(Read { format: Format::Moloch, event, own_metadata })
+}
+
+fn event<'a>(record: &Object<'a>, context: Context) -> Result<(Event<'a>, bool), Fault> {
+    let mut fits = has_only_own_members(record);
+    let mut text = |name| {
+        let value = record.get(name)?;
+        let text = if record.is_row() { value.text() } else { value.string().or_else(|| value.text()) };
+        fits &= text.is_some();
+        text
+    };
+    let mut event = Event::new(text("type").ok_or(Fault::Invalid("the record has no text as its type"))?);
+    (event.actor, event.resource) = (text("actor"), text("resource"));
+    event.time = text("time").map(|time| context.clock.read(&time)).transpose()?;
+    if let Some(word) = text("outcome") {
+        let unknown = Fault::Invalid("the outcome is not success, failure, denied, pending or unknown");
+        event.outcome = word.parse().map_err(|_| unknown)?;
+    }
+    if let Some(attributes) = record.get("attributes") {
+        let attributes = attributes.object().ok_or(Fault::Invalid("the attributes are not a JSON object"))?;
+        let present = attributes.members().iter().filter(|(_, value)| !value.is_absent());
+        event.attributes = present.map(|(name, value)| (name.clone(), attribute_value(*value))).collect();
+    }
+    match (record.get("metadata"), record.get("metadata_base64")) {
+        (Some(metadata), None) => {
+            event.metadata = match metadata.string().unwrap_or(metadata.raw.into()) {
+                Cow::Borrowed(text) => text.as_bytes().into(),
+                Cow::Owned(text) => text.into_bytes().into(),
+            }
+        }
+        (None, Some(encoded)) => {
+            let bytes = encoded.string().and_then(|text| STANDARD.decode(&*text).ok());
+            event.metadata = bytes.ok_or(Fault::Invalid("metadata_base64 is not base64"))?.into();
+        }
+        (Some(_), Some(_)) => fits = false,
+        (None, None) => {}
+    }
+    Ok((event, fits))
+}
+
+/// False also if a member is given twice, since only one of the two is mapped.
+fn has_only_own_members(record: &Object) -> bool {
+    let mut seen = 0u16;
+    record.members().iter().all(|(member, value)| {
+        match FIELDS.iter().chain(&IGNORED).position(|name| record.is_named(member, name)) {
+            Some(at) => {
+                let before = seen;
+                seen |= 1 << at;
+                seen != before
+            }
+            None => member.is_empty() && value.is_absent(),
+        }
+    })
+}
