@@ -67,8 +67,8 @@ pub struct Reading {
     pub forced: Option<Format>,
     pub mapping: Option<Mapping>,
     pub table: Option<Table>,
-    /// How many lines stood above a table's header.
-    pub title_lines: usize,
+    /// What the user should know of how the input was taken.
+    pub notes: Vec<String>,
     clock: Clock,
 }
 
@@ -154,7 +154,7 @@ impl Reading {
             forced: options.format.filter(|format| !matches!(format, Format::Json | Format::Csv)),
             mapping: options.mapping.clone().filter(Mapping::names_fields),
             table: None,
-            title_lines: 0,
+            notes: Vec::new(),
             clock: Clock::new(options),
         }
     }
@@ -188,11 +188,7 @@ impl Reading {
     }
 
     pub fn assumptions(&self) -> Vec<String> {
-        let mut assumptions = self.clock.assumptions();
-        if self.title_lines > 0 {
-            assumptions.push(format!("left out as a title: {} line(s) above the CSV header", self.title_lines));
-        }
-        assumptions
+        [self.notes.clone(), self.clock.assumptions()].concat()
     }
 }
 

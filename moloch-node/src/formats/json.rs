@@ -135,7 +135,12 @@ impl<'a> Json<'a> {
 
     /// The value of a JSON number that is an integer, or of a cell that is spelled exactly as one.
     pub fn integer(self) -> Option<i64> {
-        self.raw.parse().ok().filter(|number: &i64| !self.is_cell || number.to_string() == self.raw)
+        let raw = self.raw.trim();
+        match raw.split_once('.') {
+            // In a cell, the point could be between thousands.
+            Some((whole, zeros)) if !self.is_cell && zeros.bytes().all(|digit| digit == b'0') => whole.parse().ok(),
+            _ => raw.parse().ok().filter(|number: &i64| !self.is_cell || number.to_string() == raw),
+        }
     }
 
     pub fn object(self) -> Option<Object<'a>> {

@@ -98,6 +98,12 @@ impl Mapping {
         }
     }
 
+    /// The paths of the fields for which a record has no value, which may be misspelt.
+    pub(super) fn unfilled(&self, record: &Object) -> Vec<&str> {
+        let empty = self.0.fields().filter(|sources| sources.iter().all(|source| source.value(record).is_none()));
+        empty.flatten().flat_map(Source::paths).collect()
+    }
+
     pub(super) fn read<'a>(&self, record: &Object<'a>, format: Format, context: Context) -> Result<Read<'a>, Problem> {
         let rules = &*self.0;
         let text = |sources: &[Source]| sources.iter().find_map(|source| source.text(record));

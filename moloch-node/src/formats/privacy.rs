@@ -68,7 +68,7 @@ fn without_names(path: &str) -> Option<String> {
             copied = end;
         }
         if !segment.is_empty() {
-            is_name = holds_people(segment);
+            is_name = holds_people(segment) && !(hidden && segment == "user");
         }
         start = end + 1;
     }

@@ -3,10 +3,12 @@
 //! Candidates are tried in order and the first to fit settles it, so the answer does not depend on how much input
 //! has arrived, and a broken first line does not hide the log behind it.
 
+use std::ops::Range;
+
 use moloch_core::limits::MAX_METADATA_BYTES;
 
 use super::{
-    Format, FormatError, Mapping, Options,
+    Format, FormatError, Mapping, Options, Record,
     chunk::Reading,
     frame::{Edge, Framer, JsonFramer, Step, Until},
     input::Input,
@@ -22,95 +24,141 @@ const TRIED_RECORDS_OF_NAMED_FORMAT: usize = 1000;
 /// How far into the input they are looked for, all of which is held in memory.
 const TRIED_BYTES: usize = 4 * MAX_METADATA_BYTES;
 
-/// The framer and the way of reading for this input. A table's title and header are consumed, and nothing else.
+/// What a candidate turned out to be.
+enum Verdict {
+    Record(Format),
+    /// The first line of a table, which may be its header.
+    Table(Table, Format),
+    Neither(String),
+}
+
+/// Cuts candidates from the input without consuming it. The JSON framer cuts what is not JSON into lines, so it
+/// serves for every format.
+struct Trial {
+    framer: JsonFramer,
+    offset: usize,
+}
+
+enum Candidate {
+    Record { bytes: Range<usize>, terminated: bool },
+    Broken { at: usize },
+    Otlp,
+}
+
+/// The framer and the way of reading for this input. A table's title and header are consumed, but no record is.
 pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Reading), FormatError> {
     let mut reading = Reading::new(options);
     let json = JsonFramer::new(options.mapping.as_ref().and_then(Mapping::list));
-    // It cuts what is not JSON into lines, so it can find the candidates for every format.
-    let mut trial = Framer::Json(json.clone());
-    let most = if reading.forced.is_some() { TRIED_RECORDS_OF_NAMED_FORMAT } else { TRIED_RECORDS };
-    let (mut offset, mut tried, mut first_fault, mut listed) = (0, 0, None, false);
+    let mut trial = Trial { framer: json.clone(), offset: 0 };
+    let mut first_fault = None;
 
-    while tried < most && offset < TRIED_BYTES {
-        let (view, edge) = input.view(offset, MAX_METADATA_BYTES);
-        let in_list = matches!(&trial, Framer::Json(json) if json.in_list());
-        listed |= in_list;
-        if trial.limit() > MAX_METADATA_BYTES {
-            reading.format = Format::Otlp;
-            return Ok((Framer::Json(json), reading));
-        }
-        let (bytes, used, terminated) = match trial.step(view, edge) {
-            Step::Wait if edge == Edge::More => {
-                input.fill();
+    for tried in 0..if reading.forced.is_some() { TRIED_RECORDS_OF_NAMED_FORMAT } else { TRIED_RECORDS } {
+        let (bytes, terminated) = match trial.next(input, options.follow) {
+            Some(Candidate::Record { bytes, terminated }) => (bytes, terminated),
+            Some(Candidate::Broken { at }) => {
+                first_fault.get_or_insert((input.line_at(at), "the record is cut short, broken or too long".into()));
                 continue;
             }
-            Step::Wait | Step::Resource(_) => break,
-            // Blank lines before the first record need not be held.
-            Step::Skip(used) if offset == 0 && view[..used].trim_ascii().is_empty() => {
-                input.consume(used);
-                continue;
+            Some(Candidate::Otlp) => {
+                reading.format = Format::Otlp;
+                return Ok((Framer::Json(json), reading));
             }
-            Step::Skip(used) => {
-                offset += used;
-                continue;
-            }
-            Step::Broken(spill) => {
-                let Some(used) = pass_spill(input, offset, spill.until) else {
-                    if !(options.follow && tried == 0 && edge == Edge::End) {
-                        first_fault.get_or_insert((offset, "the JSON is broken or cut short, or too long".to_owned()));
-                    }
-                    break;
+            None => break,
+        };
+        let (line, record) = (input.line_at(bytes.start), &input.unused()[bytes]);
+        let in_list = trial.framer.in_list();
+        match judge(Record { bytes: record, line, terminated }, in_list, &reading, options)? {
+            Verdict::Neither(fault) => _ = first_fault.get_or_insert((line, fault)),
+            Verdict::Record(format) => {
+                reading.format = format;
+                note_unfilled_fields(record, &mut reading);
+                let framer = match format {
+                    _ if in_list || is_object(record) => Framer::Json(json),
+                    Format::PgAudit => Framer::Postgres,
+                    _ => Framer::Lines,
                 };
-                first_fault.get_or_insert((offset, "the record is broken or too long".to_owned()));
-                (offset, tried) = (offset + used, tried + 1);
-                continue;
+                return Ok((framer, reading));
             }
-            Step::Record { bytes, used, terminated } => (bytes, used, terminated),
-        };
-        if options.follow && !terminated {
-            break;
+            Verdict::Table(table, format) => {
+                if table.has_header() {
+                    input.consume(trial.offset);
+                    reading
+                        .notes
+                        .extend((tried > 0).then(|| format!("left out as a title: the text above line {line}")));
+                }
+                (reading.format, reading.table) = (format, Some(table.clone()));
+                return check_first_row(input, Framer::Rows(table), reading, options);
+            }
         }
-
-        let (record, at) = (&view[bytes.clone()], offset + bytes.start);
-        if !in_list && let Some(framer) = try_table(record, options, &mut reading)? {
-            if reading.table.as_ref().is_some_and(Table::has_header) {
-                reading.title_lines = tried;
-                input.consume(offset + used);
-            }
-            return check_first_row(input, framer, reading, options);
-        }
-        let fault = match reading.read(record, options.year) {
-            Ok(read) if read.format == Format::Moloch && !in_list && is_other_document(record, &reading) => {
-                "a JSON document with a `type`, but not an event".to_owned()
-            }
-            Ok(read) if record.contains(&b'\r') && read.format == Format::Syslog && !terminated && !options.lenient => {
-                "its lines end in a bare carriage return; save it with LF or CRLF".to_owned()
-            }
-            Ok(read) => return Ok(settle(read.format, record, in_list, json, reading)),
-            Err(Problem::Ambiguous(_, reason)) if !options.lenient => {
-                return Err(FormatError::Ambiguous { line: input.line_at(at), reason });
-            }
-            Err(Problem::Invalid(format, _) | Problem::Ambiguous(format, _)) if format != Format::Json => {
-                return Ok(settle(format, record, in_list, json, reading));
-            }
-            Err(_) if is_digest(record) && !options.lenient => return Err(FormatError::CloudTrailDigest),
-            Err(problem) => problem.to_string(),
-        };
-        first_fault.get_or_insert((at, fault));
-        (offset, tried) = (offset + used, tried + 1);
     }
 
     match first_fault {
-        Some((at, fault)) if !options.lenient => {
+        Some((line, fault)) if !options.lenient => {
             input.finish()?;
-            let hint = match (&reading.mapping, reading.forced) {
-                (None, None) if listed => "; for other JSON, name the fields with --map",
-                (None, None) => "; for other JSON or CSV, name the fields with --map",
-                _ => "",
-            };
-            Err(FormatError::NotALog { reason: format!("line {}: {fault}{hint}", input.line_at(at)) })
+            Err(FormatError::NotALog { reason: format!("line {line}: {fault}") })
         }
         _ => Ok((Framer::Json(json), reading)),
+    }
+}
+
+fn judge(record: Record, in_list: bool, reading: &Reading, options: &Options) -> Result<Verdict, FormatError> {
+    let Record { bytes, line, terminated } = record;
+    let has_return = memchr::memchr(b'\r', bytes).is_some();
+    if has_return && !terminated && !options.lenient && object(bytes).is_none() && str::from_utf8(bytes).is_ok() {
+        return Ok(Verdict::Neither("the lines end in a bare carriage return; save the file with LF or CRLF".into()));
+    }
+    let may_be_table = !in_list && !has_return && !is_object(bytes) && options.format != Some(Format::Json);
+    if may_be_table && let Some((table, format)) = Table::recognise(bytes, reading.forced, reading.mapping.as_ref())? {
+        return Ok(Verdict::Table(table, format));
+    }
+    let format = match reading.read(bytes, options.year) {
+        Ok(read) => read.format,
+        Err(Problem::Ambiguous(_, reason)) if !options.lenient => return Err(FormatError::Ambiguous { line, reason }),
+        // A record that a mapping does not fit is no evidence of anything.
+        Err(Problem::Invalid(format, _) | Problem::Ambiguous(format, _)) if format != Format::Json => format,
+        Err(_) if is_digest(bytes) && !options.lenient => return Err(FormatError::CloudTrailDigest),
+        Err(problem) if reading.mapping.is_some() || reading.forced.is_some() => {
+            return Ok(Verdict::Neither(problem.to_string()));
+        }
+        Err(problem) => {
+            return Ok(Verdict::Neither(format!("{problem}; for other JSON or CSV, name the fields with --map")));
+        }
+    };
+    Ok(match format {
+        Format::Moloch if !in_list && is_other_document(bytes, reading) => {
+            Verdict::Neither("a JSON document with a `type`, but no event; --format moloch overrides".into())
+        }
+        format => Verdict::Record(format),
+    })
+}
+
+impl Trial {
+    fn next(&mut self, input: &mut Input, follow: bool) -> Option<Candidate> {
+        while self.offset < TRIED_BYTES {
+            if self.framer.in_resources() {
+                return Some(Candidate::Otlp);
+            }
+            let at = self.offset;
+            let (view, edge) = input.view(at, MAX_METADATA_BYTES);
+            match self.framer.step(view, edge) {
+                Step::Wait if edge == Edge::More => input.fill(),
+                Step::Wait | Step::Resource(_) => break,
+                Step::Record { terminated: false, .. } if follow => break,
+                // Blank lines before the first record need not be held.
+                Step::Skip(used) if at == 0 && view[..used].trim_ascii().is_empty() => input.consume(used),
+                Step::Skip(used) => self.offset += used,
+                Step::Record { bytes, used, terminated } => {
+                    self.offset += used;
+                    return Some(Candidate::Record { bytes: at + bytes.start..at + bytes.end, terminated });
+                }
+                Step::Broken(spill) => {
+                    let used = pass_spill(input, at, spill.until);
+                    self.offset = used.map_or(TRIED_BYTES, |used| at + used);
+                    return (used.is_some() || !follow || edge != Edge::End).then_some(Candidate::Broken { at });
+                }
+            }
+        }
+        None
     }
 }
 
@@ -126,26 +174,11 @@ fn pass_spill(input: &mut Input, offset: usize, until: Until) -> Option<usize> {
     }
 }
 
-fn settle(format: Format, record: &[u8], in_list: bool, json: JsonFramer, mut reading: Reading) -> (Framer, Reading) {
-    reading.format = format;
-    let framer = match format {
-        _ if in_list || record.trim_ascii_start().starts_with(b"{") => Framer::Json(json),
-        Format::PgAudit => Framer::Postgres,
-        _ => Framer::Lines,
-    };
-    (framer, reading)
-}
-
-/// The framer for a table, if `line` is its header or a row of PostgreSQL's, which has none.
-fn try_table(line: &[u8], options: &Options, reading: &mut Reading) -> Result<Option<Framer>, FormatError> {
-    if line.trim_ascii_start().starts_with(b"{") || options.format == Some(Format::Json) {
-        return Ok(None);
+fn note_unfilled_fields(record: &[u8], reading: &mut Reading) {
+    let Some(mapping) = &reading.mapping else { return };
+    for path in object(record).map(|record| mapping.unfilled(&record)).unwrap_or_default() {
+        reading.notes.push(format!("the first record has nothing at {path:?}; check the mapping"));
     }
-    let Some((table, format)) = Table::recognise(line, reading.forced, reading.mapping.as_ref())? else {
-        return Ok(None);
-    };
-    (reading.format, reading.table) = (format, Some(table.clone()));
-    Ok(Some(Framer::Rows(table)))
 }
 
 /// Refuses a table whose times are in doubt, since every row would be unparsed.
@@ -171,6 +204,10 @@ fn check_first_row(
             _ => return Ok((framer, reading)),
         }
     }
+}
+
+fn is_object(record: &[u8]) -> bool {
+    record.trim_ascii_start().starts_with(b"{")
 }
 
 fn object(record: &[u8]) -> Option<Object<'_>> {

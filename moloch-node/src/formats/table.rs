@@ -51,7 +51,7 @@ impl Table {
                 Some(mapping) => mapping.fits_header(&header)?.then_some(Format::Csv),
                 None => source::identify(&header).filter(|&format| match format {
                     Format::Moloch => moloch::is_own_header(&header),
-                    Format::Hec | Format::Otlp => false,
+                    Format::Hec | Format::Otlp | Format::Json => false,
                     _ => true,
                 }),
             };

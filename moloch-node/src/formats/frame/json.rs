@@ -57,8 +57,12 @@ impl JsonFramer {
         self.list.is_some()
     }
 
+    pub fn in_resources(&self) -> bool {
+        self.list.is_some_and(|list| list.of_resources)
+    }
+
     pub fn limit(&self) -> usize {
-        if self.list.is_some_and(|list| list.of_resources) { MAX_RESOURCE_BYTES } else { MAX_METADATA_BYTES }
+        if self.in_resources() { MAX_RESOURCE_BYTES } else { MAX_METADATA_BYTES }
     }
 
     pub fn step(&mut self, bytes: &[u8], edge: Edge) -> Step {
@@ -123,8 +127,18 @@ impl JsonFramer {
             _ => return Err(Unfinished::Wrong),
         }
         match value(bytes, first, if one_line { self.spans(bytes, first) } else { Spans::Freely }) {
-            Ok(end) if certain || is_record(&bytes[first..end], name == Some(b"events")) => Ok(opened),
-            Ok(_) => Err(Unfinished::Wrong),
+            Ok(_) if certain => Ok(opened),
+            Ok(end) => match format_of(&bytes[first..end]) {
+                None => Err(Unfinished::Wrong),
+                // A `type` or a `message` is weak evidence, so the rest of the envelope must agree too.
+                Some(Format::Moloch | Format::Json) => {
+                    match value(bytes, bracket, Spans::Freely).and_then(|end| self.envelope_end(bytes, end)) {
+                        Err(Unfinished::Open) if edge == Edge::Full => Ok(opened),
+                        end => end.map(|_| opened),
+                    }
+                }
+                Some(_) => Ok(opened),
+            },
             Err(Unfinished::Open) if certain && edge == Edge::Full => Ok(opened),
             Err(unfinished) => Err(unfinished),
         }
@@ -209,21 +223,19 @@ impl JsonFramer {
 }
 
 fn is_list(name: &[u8]) -> bool {
-    matches!(name, b"Records" | b"records" | b"items" | b"Events" | b"events" | b"value" | b"entries" | b"logEvents")
+    matches!(name, b"Records" | b"records" | b"items" | b"Events" | b"events" | b"value" | b"entries")
         || matches!(name, b"resourceLogs" | b"resource_logs")
 }
 
 /// Members that describe a list or a page of it, and no event.
 fn is_envelope_member(name: &[u8]) -> bool {
-    matches!(name, b"kind" | b"apiVersion" | b"metadata" | b"NextToken" | b"ResponseMetadata")
-        || matches!(name, b"nextLink" | b"nextPageToken" | b"@odata.context" | b"@odata.nextLink")
-        || matches!(name, b"messageType" | b"owner" | b"logGroup" | b"logStream" | b"subscriptionFilters")
+    matches!(name, b"kind" | b"apiVersion" | b"metadata" | b"ResponseMetadata" | b"searchedLogStreams")
+        || matches!(name, b"NextToken" | b"nextToken" | b"nextForwardToken" | b"nextBackwardToken" | b"nextPageToken")
+        || matches!(name, b"nextLink" | b"@odata.context" | b"@odata.nextLink")
 }
 
-/// Whether an element is a record of a known format. A bare `type` is weak evidence, and counts only on request.
-fn is_record(element: &[u8], type_suffices: bool) -> bool {
-    let object = str::from_utf8(element).ok().and_then(|text| Object::parse(text).ok());
-    object.and_then(|object| source::identify(&object)).is_some_and(|format| type_suffices || format != Format::Moloch)
+fn format_of(element: &[u8]) -> Option<Format> {
+    source::identify(&Object::parse(str::from_utf8(element).ok()?).ok()?)
 }
 
 fn too_long(bytes: &[u8]) -> Step {

@@ -76,7 +76,7 @@ pub fn identify(record: &Object) -> Option<Format> {
         }
         () if has("CloudTrailEvent") => Format::CloudTrail,
         () if has("auditID") && has("verb") => Format::Kubernetes,
-        () if has("protoPayload") => Format::Gcp,
+        () if has("protoPayload") || has("protopayload_auditlog") => Format::Gcp,
         () if has("eventType") && has("published") => Format::Okta,
         () if has("specversion") => Format::CloudEvents,
         () if has("class_uid") => Format::Ocsf,
@@ -123,16 +123,19 @@ pub fn parse(text: &str) -> Result<Object<'_>, Problem> {
 }
 
 pub fn read_object<'a>(record: &Object<'a>, forced: Option<Format>, context: Context) -> Result<Read<'a>, Problem> {
+    let may_be = |format| forced.is_none_or(|forced| forced == format);
     let format = match forced {
         Some(Format::Moloch) if record.has("type") => Format::Moloch,
         Some(Format::Hec) if record.has("event") => Format::Hec,
-        _ => identify(record).filter(|&it| forced.is_none_or(|forced| forced == it)).ok_or_else(|| unknown(forced))?,
+        _ => identify(record).filter(|&it| it == Format::Json || may_be(it)).ok_or_else(|| unknown(forced))?,
     };
     let event = match format {
         Format::Moloch => return moloch::read(record, context),
         Format::Otlp => return otlp::read(record, context),
         Format::Hec => return carriers::hec(record, context),
-        Format::Json => return carriers::unwrap(record, context).ok_or_else(|| unknown(None)),
+        Format::Json => {
+            return carriers::unwrap(record, context).filter(|it| may_be(it.format)).ok_or_else(|| unknown(forced));
+        }
         Format::Syslog => return syslog::journal(record, context),
         Format::CloudTrail => cloudtrail::read(record, context),
         Format::Kubernetes => kubernetes::read(record, context),
@@ -205,7 +208,7 @@ pub fn note<'a>(event: &mut Event<'a>, name: &'static str, value: Option<impl In
 
 /// An integer as itself, a string as its text, and anything else as its JSON.
 pub fn attribute_value(json: Json<'_>) -> Value<'_> {
-    json.integer().map_or_else(|| Value::Text(json.string().unwrap_or(json.raw.into())), Value::Integer)
+    json.integer().map_or_else(|| Value::Text(json.text().or(json.string()).unwrap_or(json.raw.into())), Value::Integer)
 }
 
 fn owned(event: Event<'_>) -> Event<'static> {

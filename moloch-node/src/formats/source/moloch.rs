@@ -17,7 +17,8 @@ const IGNORED: [&str; 5] = ["index", "id", "writer", "committed", "sealed"];
 
 /// Whether an object with a `type` has more to show that it is an event.
 pub fn is_likely(record: &Object) -> bool {
-    has_only_own_members(record) || ["time", "actor", "resource", "outcome"].iter().any(|name| record.has(name))
+    let has_field = ["time", "actor", "resource", "outcome"].iter().any(|name| record.has(name));
+    record.text("type").is_some() && (has_field || has_only_own_members(record))
 }
 
 /// Many tables have a column `type`, so another of the event's fields must be there too.

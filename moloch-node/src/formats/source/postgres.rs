@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use moloch_core::{Event, Outcome};
 
 use super::{Context, Fault, note, owned};
-use crate::formats::{json::Object, table::Table};
+use crate::formats::{json::Object, privacy, table::Table};
 
 const SEVERITIES: [&str; 14] = [
     "LOG",
@@ -25,6 +25,8 @@ const SEVERITIES: [&str; 14] = [
     "QUERY",
     "LOCATION",
 ];
+
+const CLASSES: [&str; 7] = ["READ", "WRITE", "FUNCTION", "ROLE", "DDL", "MISC", "MISC_SET"];
 
 /// What the three layouts have in common.
 pub struct Entry<'a> {
@@ -46,7 +48,7 @@ pub fn csvlog<'a>(cells: &'a [String], context: Context) -> Result<Event<'a>, Fa
     if !is_csvlog(cells) {
         return Err(Fault::Invalid("the row does not have the columns of PostgreSQL's csvlog"));
     }
-    let cell = |at: usize| Some(&*cells[at]).filter(|cell| !cell.is_empty());
+    let cell = |at: usize| Some(cells[at].trim()).filter(|cell| !cell.is_empty());
     let client = cell(4).map(|client| client.rsplit_once(':').map_or(client, |(host, _)| host));
     let (time, severity, message) = (&cells[0], &cells[11], &cells[13]);
     Entry { time, user: cell(1), database: cell(2), client, severity, state: cell(12), message }.read(context)
@@ -123,9 +125,14 @@ impl<'a> Entry<'a> {
             else {
                 return Err(Fault::Invalid("the AUDIT entry has fewer than seven fields"));
             };
+            // Any session can raise a message that begins like an entry.
+            if !CLASSES.contains(&&*class) || !command.bytes().all(|it| it.is_ascii_uppercase() || b" ?".contains(&it))
+            {
+                return Err(Fault::Invalid("the AUDIT entry's class or command is not one of pgaudit's"));
+            }
             event.kind = format!("pgaudit.{class}.{command}").to_ascii_lowercase().replace(' ', "_").into();
             if class == "ROLE" && command.ends_with(" ROLE") {
-                crate::formats::privacy::conceal(&mut event, "user", (!object.is_empty()).then(|| object.into()));
+                privacy::conceal(&mut event, "user", (!object.is_empty()).then(|| object.into()));
             } else if !object.is_empty() {
                 event.resource = Some(object.into());
             }

@@ -78,7 +78,8 @@ pub fn okta<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
 
 pub fn gcp<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {
     const PERMISSION_DENIED: i64 = 7;
-    let payload = record.object("protoPayload");
+    // A BigQuery sink renames the payload.
+    let payload = record.object(if record.has("protoPayload") { "protoPayload" } else { "protopayload_auditlog" });
     let method = payload.text("methodName").ok_or(Fault::Invalid("the record has no protoPayload.methodName"))?;
     let operation = record.object("operation");
     let is_set = |flag| operation.text(flag).is_some_and(|flag| flag == "true");

@@ -88,14 +88,18 @@ impl<'a> Line<'a> {
     }
 
     pub fn read(&self, context: Context) -> Result<Read<'a>, Problem> {
-        let time = self.stamp.as_ref().map(|stamp| stamp.time(context)).transpose();
-        let time = time.map_err(|fault| fault.about(Format::Syslog))?;
+        let time =
+            || self.stamp.as_ref().map(|it| it.time(context).map_err(|fault| fault.about(Format::Syslog))).transpose();
         // Any local program can write to syslog, so it may not choose its own public fields as a `moloch` record does.
         let carries = self.message.starts_with(['{', 't', 'n']) || self.program == Some("postgres");
         let inner = carries.then(|| carried(self.message, Format::Json, context)).flatten();
         if let Some(mut inner) = inner.filter(|inner| !matches!(inner.format, Format::Moloch | Format::Hec)) {
-            inner.event.time = inner.event.time.or(time);
-            return Ok(Read { format: Format::Syslog, ..inner });
+            if inner.event.time.is_none() {
+                inner.event.time = time()?;
+            }
+            // GitHub Enterprise Server has no other way to send its log.
+            let format = if inner.format == Format::GitHub { Format::GitHub } else { Format::Syslog };
+            return Ok(Read { format, ..inner });
         }
 
         let program =
@@ -112,7 +116,7 @@ impl<'a> Line<'a> {
         let (message, repeats) = repeated(self.message).map_or((self.message, None), |(text, n)| (text, Some(n)));
         let kind = logins::read(program.unwrap_or(""), message.trim(), &mut event).unwrap_or("message");
         event.kind = [public.unwrap_or("syslog"), ".", kind].concat().into();
-        event.time = time;
+        event.time = time()?;
         event.resource = self.host.map(Cow::Borrowed);
         note(&mut event, "program", program.filter(|_| public.is_none()));
         event.attributes.extend(repeats.map(|count| ("repeated".into(), count.into())));
