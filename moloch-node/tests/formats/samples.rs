@@ -45,7 +45,11 @@ fn every_sample_has_its_count_and_fields_and_names_nobody_in_public() {
         let seen = read(shared(&format!("samples/{file}")));
         // The list counts auditd's lines, not its events.
         let lines = || texts(&seen).iter().map(|text| text.lines().count()).sum();
-        assert_eq!(if file.starts_with("auditd") { lines() } else { seen.len() }, count.parse::<usize>().unwrap(), "{file}");
+        assert_eq!(
+            if file.starts_with("auditd") { lines() } else { seen.len() },
+            count.parse::<usize>().unwrap(),
+            "{file}"
+        );
         let has_stray_line = file.ends_with("rhel7.log") || file.ends_with("Protocol23Format");
         assert_eq!(seen.iter().filter(|it| it.problem.is_some()).count(), usize::from(has_stray_line), "{file}");
 

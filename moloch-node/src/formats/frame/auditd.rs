@@ -52,7 +52,9 @@ impl Grouper {
                 && &group.bytes[group.stamp.clone()] == header.stamp.as_bytes()
                 && &group.bytes[group.node.clone()] == header.node.as_bytes()
         };
-        let at = match self.groups.iter().rposition(same_event) {
+        // A last line that is torn before its stamp most likely continues the event that is being written.
+        let is_torn = header.is_none() && !terminated && self.groups.back().is_some_and(|group| !group.complete);
+        let at = match self.groups.iter().rposition(|group| is_torn || same_event(group)) {
             Some(at) => {
                 self.held_bytes += 1;
                 self.groups[at].bytes.push(b'\n');

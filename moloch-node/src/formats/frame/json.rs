@@ -66,6 +66,9 @@ impl JsonFramer {
     }
 
     pub fn step(&mut self, bytes: &[u8], edge: Edge) -> Step {
+        if bytes.is_empty() {
+            return Step::Wait;
+        }
         if let Some(list) = self.list {
             return self.element(list, bytes, edge);
         }
