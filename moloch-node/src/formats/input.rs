@@ -22,6 +22,8 @@ pub struct Input<'r> {
     read_bytes: usize,
     /// Off where lengths on the wire count carriage returns.
     drops_returns: bool,
+    /// A carriage return by itself ends a line too.
+    returns_end_lines: bool,
     /// The last read ended in a carriage return, whose meaning depends on the next byte.
     held_return: bool,
     ended: bool,
@@ -57,6 +59,7 @@ impl<'r> Input<'r> {
             end: 0,
             read_bytes: FIRST_READ_BYTES,
             drops_returns: false,
+            returns_end_lines: false,
             held_return: false,
             ended: false,
             error: None,
@@ -87,6 +90,12 @@ impl<'r> Input<'r> {
     pub fn consume(&mut self, bytes: usize) {
         self.line = self.line_at(bytes);
         self.start += bytes;
+    }
+
+    /// Takes every carriage return from here on as the end of a line.
+    pub fn end_lines_at_returns(&mut self) {
+        self.returns_end_lines = true;
+        self.buffer[self.start..self.end].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
     }
 
     /// Reads once, which may block.
@@ -131,6 +140,9 @@ impl<'r> Input<'r> {
                 self.buffer.copy_within(kept.clone(), self.end);
             }
             self.end += kept.len();
+            if self.returns_end_lines && found.is_some() && !dropped {
+                self.buffer[self.end - 1] = b'\n';
+            }
             from = next;
         }
     }

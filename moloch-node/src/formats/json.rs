@@ -11,7 +11,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::frame::Nesting;
+use super::{frame::Nesting, scan};
 
 /// The deepest nesting of a JSON record that is mapped.
 pub const MAX_DEPTH: usize = 100;
@@ -42,6 +42,9 @@ pub enum InvalidJson {
 
 impl<'a> Object<'a> {
     pub fn parse(text: &'a str) -> Result<Object<'a>, InvalidJson> {
+        if let Some(object) = Object::scanned(text) {
+            return Ok(object);
+        }
         if !text.trim_ascii_start().starts_with('{') {
             return Err(InvalidJson::NotAnObject);
         }
@@ -49,6 +52,12 @@ impl<'a> Object<'a> {
             return Err(InvalidJson::TooDeep);
         }
         Ok(serde_json::from_str(text)?)
+    }
+
+    fn scanned(text: &'a str) -> Option<Object<'a>> {
+        let mut members = Vec::with_capacity((text.len() / 24).min(32));
+        scan::members(text, |name, raw| members.push((name.into(), Json { raw, is_cell: false })))?;
+        Some(Object { members, is_row: false })
     }
 
     pub fn row(cells: impl Iterator<Item = (&'a str, &'a str)>) -> Object<'a> {
@@ -81,8 +90,9 @@ impl<'a> Object<'a> {
 
     /// The value at a path of names and array indexes with dots between. A name may itself hold dots. Null is absent.
     pub fn get(&self, path: &str) -> Option<Json<'a>> {
-        let nested = |(dot, _)| self.member(&path[..dot])?.get(&path[dot + 1..]);
-        self.member(path).filter(|value| !value.is_absent()).or_else(|| path.match_indices('.').find_map(nested))
+        let nested = |dot: usize| self.member(&path[..dot])?.get(&path[dot + 1..]);
+        let mut dots = (0..path.len()).filter(|&at| path.as_bytes()[at] == b'.');
+        self.member(path).filter(|value| !value.is_absent()).or_else(|| dots.find_map(nested))
     }
 
     pub fn text(&self, path: &str) -> Option<Cow<'a, str>> {
@@ -133,27 +143,34 @@ impl<'a> Json<'a> {
         (!text.is_empty()).then_some(text)
     }
 
-    /// The value of a JSON number that is an integer, or of a cell that is spelled exactly as one.
+    /// The value of a JSON number that is an integer, or of a cell that is spelled plainly as one.
     pub fn integer(self) -> Option<i64> {
         let raw = self.raw.trim();
-        match raw.split_once('.') {
-            // In a cell, the point could be between thousands.
-            Some((whole, zeros)) if !self.is_cell && zeros.bytes().all(|digit| digit == b'0') => whole.parse().ok(),
-            _ => raw.parse().ok().filter(|number: &i64| !self.is_cell || number.to_string() == raw),
-        }
+        let whole = match raw.split_once('.') {
+            // In a cell, a point before three digits could be between thousands.
+            Some((_, fraction)) if self.is_cell && matches!(fraction.len(), 0 | 3) => return None,
+            Some((whole, zeros)) if zeros.bytes().all(|digit| digit == b'0') => whole,
+            _ => raw,
+        };
+        whole.parse().ok().filter(|number: &i64| !self.is_cell || number.to_string() == whole)
     }
 
     pub fn object(self) -> Option<Object<'a>> {
         match self.is_cell {
             true => Object::parse(self.raw).ok(),
-            false => self.raw.starts_with('{').then(|| serde_json::from_str(self.raw).ok())?,
+            false if !self.raw.starts_with('{') => None,
+            false => Object::scanned(self.raw).or_else(|| serde_json::from_str(self.raw).ok()),
         }
     }
 
     /// The elements of an array. Anything else has none.
     pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
-        let elements = self.raw.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(self.raw).ok());
-        elements.flatten().into_iter().flatten().map(Json::from)
+        let mut elements = Vec::new();
+        if self.raw.starts_with('[') && scan::elements(self.raw, |raw| elements.push(raw)).is_none() {
+            let parsed = serde_json::from_str::<Vec<&RawValue>>(self.raw);
+            elements = parsed.into_iter().flatten().map(RawValue::get).collect();
+        }
+        elements.into_iter().map(|raw| Json { raw, is_cell: false })
     }
 
     pub fn get(self, path: &str) -> Option<Json<'a>> {
@@ -178,11 +195,6 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
 }
 
 fn is_too_deep(bytes: &[u8]) -> bool {
-    // Counting brackets is much quicker than following them, and clears nearly every record.
-    let count = |block: &[u8]| usize::from(block.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>());
-    if bytes.chunks(224).map(count).sum::<usize>() <= MAX_DEPTH {
-        return false;
-    }
     let mut nesting = Nesting::default();
     nesting.scan(bytes, false);
     nesting.deepest > MAX_DEPTH

@@ -27,6 +27,7 @@ mod mapping;
 pub mod otlp;
 mod privacy;
 mod recognise;
+mod scan;
 mod source;
 mod splitter;
 mod table;

@@ -13,6 +13,23 @@ use moloch_core::Event;
 
 const TARGET: &str = "target";
 
+/// Parts of a path whose entries are named after accounts.
+const FOLDERS_OF_PEOPLE: [&str; 13] = [
+    "home",
+    "homes",
+    "user",
+    "users",
+    "personal",
+    "people",
+    "mailboxes",
+    "principals",
+    "mail",
+    "crontabs",
+    "faillock",
+    "sudoers.d",
+    "documents and settings",
+];
+
 /// Gives the resource as its kind, and seals its name.
 pub fn conceal<'a>(event: &mut Event<'a>, kind: impl Into<Cow<'a, str>>, name: Option<Cow<'a, str>>) {
     event.resource = Some(kind.into());
@@ -54,11 +71,7 @@ fn public_form(resource: &str) -> Option<String> {
 }
 
 fn without_names(path: &str) -> Option<String> {
-    let holds_people = |word: &str| {
-        ["home", "user", "users", "personal", "people", "mailboxes", "principals"]
-            .iter()
-            .any(|it| it.eq_ignore_ascii_case(word))
-    };
+    let holds_people = |word: &str| FOLDERS_OF_PEOPLE.iter().any(|it| it.eq_ignore_ascii_case(word));
     let (mut public, mut copied, mut start, mut is_name) = (String::new(), 0, 0, false);
     for end in memchr::memchr2_iter(b'/', b'\\', path.as_bytes()).chain([path.len()]) {
         let segment = &path[start..end];

@@ -67,7 +67,13 @@ pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Readin
         };
         let (line, record) = (input.line_at(bytes.start), &input.unused()[bytes]);
         let in_list = trial.framer.in_list();
-        match judge(Record { bytes: record, line, terminated }, in_list, &reading, options)? {
+        let candidate = Record { bytes: record, line, terminated };
+        if tried == 0 && !in_list && has_returns_as_line_ends(candidate, &reading) {
+            // No carriage return is left after this, so it happens once.
+            input.end_lines_at_returns();
+            return recognise(input, options);
+        }
+        match judge(candidate, in_list, &reading, options)? {
             Verdict::Neither(fault) => _ = first_fault.get_or_insert((line, fault)),
             Verdict::Record(format) => {
                 reading.format = format;
@@ -102,11 +108,8 @@ pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Readin
 }
 
 fn judge(record: Record, in_list: bool, reading: &Reading, options: &Options) -> Result<Verdict, FormatError> {
-    let Record { bytes, line, terminated } = record;
+    let Record { bytes, line, .. } = record;
     let has_return = memchr::memchr(b'\r', bytes).is_some();
-    if has_return && !terminated && !options.lenient && object(bytes).is_none() && str::from_utf8(bytes).is_ok() {
-        return Ok(Verdict::Neither("the lines end in a bare carriage return; save the file with LF or CRLF".into()));
-    }
     let may_be_table = !in_list && !has_return && !is_object(bytes) && options.format != Some(Format::Json);
     if may_be_table && let Some((table, format)) = Table::recognise(bytes, reading.forced, reading.mapping.as_ref())? {
         return Ok(Verdict::Table(table, format));
@@ -130,6 +133,15 @@ fn judge(record: Record, in_list: bool, reading: &Reading, options: &Options) ->
         }
         format => Verdict::Record(format),
     })
+}
+
+/// Whether what seemed the first line is many, as Excel for the Mac saves them. A message may hold a carriage return,
+/// so the input must have no line feed at all, or a table's header before the first return.
+fn has_returns_as_line_ends(first: Record, reading: &Reading) -> bool {
+    let Some(end) = memchr::memchr(b'\r', first.bytes) else { return false };
+    let is_header =
+        || !matches!(Table::recognise(&first.bytes[..end], reading.forced, reading.mapping.as_ref()), Ok(None));
+    str::from_utf8(first.bytes).is_ok() && object(first.bytes).is_none() && (!first.terminated || is_header())
 }
 
 impl Trial {

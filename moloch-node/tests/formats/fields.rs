@@ -75,6 +75,12 @@ fn syslog_messages() {
         sudo.command|ana|web|denied|target=root,command=/bin/ls
         sudo: pam_unix(sudo:session): session opened for user root(uid=0) by ana(uid=1000)
         sudo.session_open|ana|web|success|target=root
+        sshd[7]: Disconnecting: Too many authentication failures for ana [preauth]
+        sshd.disconnect|ana|web|failure|
+        sshd[7]: Bad protocol version identification 'GET / from 10.0.0.1' from 192.0.2.1 port 22
+        sshd.connect||web|failure|source_ip=192.0.2.1
+        chpasswd[7]: pam_unix(chpasswd:chauthtok): user \"bo\" does not exist in /etc/passwd
+        chpasswd.password_change||web|failure|target=bo
         su[7]: FAILED SU (to root) ana on pts/0
         su.switch|ana|web|failure|target=root
         usermod[7]: add 'ana' to group 'sudo'
@@ -143,8 +149,8 @@ fn microsoft() {
         Set-Mailbox|ana|mailbox|success|target=Bo Smith
         "Operation":"FileAccessed","Workload":"OneDrive","ObjectId":"https://x-my.sharepoint.com/personal/bo_x_org/cv"}
         FileAccessed||OneDrive|unknown|target=https://x-my.sharepoint.com/personal/bo_x_org/cv
-        "Operation":"UserLoginFailed","UserId":"ana","ResultStatus":"Succeeded"}
-        UserLoginFailed|ana||failure|"#;
+        "Operation":"UserLoginFailed","UserId":"ana","ResultStatus":"Succeeded","ClientIP":"[2001:db8::1]:443"}
+        UserLoginFailed|ana||failure|source_ip=2001:db8::1"#;
     check(Format::Microsoft365, r#"{"CreationTime":"2026-03-01T09:30:00","#, office);
 }
 
@@ -178,7 +184,9 @@ fn auditd_and_postgres() {
         type=USER_AUTH msg=audit(1772357400.000:1): uid=0 auid=4294967295 msg='acct=6120622063 exe=\"/bin/su\" addr=? res=failed'
         auditd.USER_AUTH|a b c|/bin/su|failure|
         node=web type=SYSCALL msg=audit(1772357400.000:2): success=no exit=-13 auid=1000 exe=\"/home/ana/x\"\x1dAUID=\"ana\"
-        auditd.SYSCALL|ana|/home/user/x|denied|target=/home/ana/x";
+        auditd.SYSCALL|ana|/home/user/x|denied|target=/home/ana/x
+        type=PATH msg=audit(1772357400.000:3): name=\"/var/spool/cron/crontabs/ana\"
+        auditd.PATH||/var/spool/cron/crontabs/user|unknown|target=/var/spool/cron/crontabs/ana";
     check(Format::Auditd, "", auditd);
     let postgres = r#"
         2026-03-01 10:30:00.000 CET [7] ana@shop LOG:  AUDIT: SESSION,1,1,DDL,CREATE TABLE,TABLE,public.t,"create table t (a int, b int)",<none>
@@ -196,6 +204,8 @@ fn auditd_and_postgres() {
 fn a_moloch_line_gives_its_own_metadata_unless_that_would_lose_something() {
     let own = r#"{"index":7,"id":"x","type":"pay","actor":null,"resource":"users/ana","outcome":"Denied","attributes":{"n":12,"s":"12","b":true,"z":null},"metadata": {"a": 1},"sealed":["actor"]}"#;
     assert_eq!(read(own)[0].fields, "pay||users/ana|denied|n=12,s=12,b=true");
+    assert_eq!(read(r#"{"\u0074ype":"a","time":"","outcome":" denied "}"#)[0].fields, "a|||denied|");
+    assert_eq!(read(r#"{"type":"a","outcome":""}"#)[0].fields, "a|||unknown|");
     let long = format!(r#"{{"type":"a","actor":"a{}"}}"#, "é".repeat(MAX_TEXT_BYTES));
     assert_eq!(read(&long)[0].fields.len(), "a|||unknown|".len() + MAX_TEXT_BYTES - 1);
     let extra = r#"{"type":"a","actor":"ana","metadata":"m","more":1}"#;

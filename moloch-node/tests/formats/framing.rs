@@ -86,6 +86,17 @@ fn compression_encoding_and_line_endings_change_no_record() {
 }
 
 #[test]
+fn a_bare_carriage_return_ends_lines_only_in_a_file_saved_that_way() {
+    let table = "type,actor\ra,\"one\ntwo\"\rb,bo\rc,cy".to_owned();
+    for log in [format!("{TRAIL}\r{KUBE}"), format!("{SSH}\r{SSH}"), table] {
+        let trickled = drain(Splitter::open(Trickle(log.as_bytes(), Random(1), 3), &options()).unwrap()).0;
+        assert_eq!(trickled, read(log.replace('\r', "\n")));
+    }
+    let line = format!("{SSH}\r{SSH}");
+    assert_eq!(texts(&read(format!("{line}\n"))), [line]);
+}
+
+#[test]
 fn a_broken_record_is_exactly_its_own_line() {
     let beginnings = [r#"{"Records":[{"a":"#, r#"[{"a":1"#, r#"{"kind":"Event","#, "{", "words", r#"{"a":1}}"#];
     for broken in (1..TRAIL.len()).map(|len| &TRAIL[..len]).chain(beginnings) {
@@ -159,14 +170,13 @@ fn nesting_is_mapped_to_the_limit_and_unparsed_past_it() {
 
 #[test]
 fn what_is_no_log_is_refused_unless_lenient() {
-    let others: [&[u8]; 7] = [
+    let others: [&[u8]; 6] = [
         b"Dear Ana,\nhello.\n",
         b"\x7fELF\x02\x01\0\0\xff",
         b"name,price\npen,2\n",
         b"{\n \"name\": \"app\",\n \"type\": \"module\"\n}\n",
         b"[1,2]",
         b"2026-03-01T09:30:00Z INFO main: started\n",
-        b"type,actor\ra,ana\r",
     ];
     for other in others {
         assert!(matches!(refusal(other, &options()), FormatError::NotALog { .. }));

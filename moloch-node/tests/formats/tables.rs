@@ -44,6 +44,13 @@ fn a_mapping_reads_json_and_csv() {
 }
 
 #[test]
+fn a_cell_is_an_integer_only_where_that_is_its_one_reading() {
+    let seen = read_with("what;n\na;12\na;12.0\na;12.000\na;012\na;1,200\n", &with_map(&["type=what", "attr.n=n"]));
+    let values: Vec<_> = seen.iter().map(|seen| seen.fields.rsplit('=').next().unwrap()).collect();
+    assert_eq!(values, ["12", "12", "12.000", "012", "1,200"]);
+}
+
+#[test]
 fn a_mistaken_mapping_is_named() {
     for flags in [&["actor=a"][..], &["type=a", "actr=b"], &["type"], &["type={a"], &["type=a", "outcomes.good=1"]] {
         let flags: Vec<_> = flags.iter().map(|flag| flag.to_string()).collect();

@@ -55,7 +55,10 @@ fn is_refusal(code: &str) -> bool {
 
 /// A role's session and an MFA device are named after their person by default.
 pub fn names_person(arn: &str) -> bool {
-    let kind = arn.splitn(6, ':').nth(5).and_then(|resource| resource.split_once('/')).map(|(kind, _)| kind);
-    let in_bucket = arn.split(':').nth(2) == Some("s3");
-    !in_bucket && matches!(kind, Some("user" | "assumed-role" | "federated-user" | "mfa" | "sms-mfa" | "u2f"))
+    let mut parts = arn.as_bytes().splitn(6, |&byte| byte == b':');
+    if parts.nth(2) == Some(b"s3") {
+        return false;
+    }
+    let kinds = ["user/", "assumed-role/", "federated-user/", "mfa/", "sms-mfa/", "u2f/"];
+    parts.nth(2).is_some_and(|resource| kinds.iter().any(|kind| resource.starts_with(kind.as_bytes())))
 }

@@ -76,6 +76,12 @@ fn sshd(message: &str) -> Option<Found<'_>> {
     {
         return Some(from("auth", Outcome::Failure, rest));
     }
+    if let Some(rest) = message.strip_prefix("Disconnecting: Too many authentication failures") {
+        return Some(found("disconnect", Outcome::Failure, rest.strip_prefix(" for ")));
+    }
+    if after(message, &["Did not receive identification string ", "Bad protocol version identification "]).is_some() {
+        return Some(Found { address: user_and_address(message).1, ..found("connect", Outcome::Failure, None) });
+    }
     if let Some((who, _)) = message.strip_prefix("User ").and_then(|rest| rest.rsplit_once(" not allowed because ")) {
         return Some(from("login", Outcome::Denied, who));
     }
@@ -123,6 +129,11 @@ fn pam<'a>(program: &str, message: &'a str) -> Option<Found<'a>> {
     }
     if let Some(account) = text.strip_prefix("password changed for ") {
         return Some(Found { target: Some(account), ..found("password_change", Outcome::Success, None) });
+    }
+    if message.contains(":chauthtok): ")
+        && let Some((account, _)) = text.strip_prefix("user \"").and_then(|rest| rest.rsplit_once("\" does not exist"))
+    {
+        return Some(Found { target: Some(account), ..found("password_change", Outcome::Failure, None) });
     }
     let (what, fields) = text.split_once("; ")?;
     let outcome = match () {

@@ -3,6 +3,8 @@
 //! Each comes in several spellings: from the REST API, an SDK, a diagnostic setting, Log Analytics or a CSV export.
 //! The lists below hold a field's name in each.
 
+use std::net::SocketAddr;
+
 use moloch_core::{Event, Outcome};
 
 use super::{Context, Fault, note, outcome, owned};
@@ -87,7 +89,10 @@ fn office_event<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, 
     let failed_login = event.kind == "UserLoginFailed" || record.text("LogonError").is_some_and(|it| it != "None");
     let status = record.text("ResultStatus").and_then(|word| outcome(&word));
     event.outcome = if failed_login { Outcome::Failure } else { status.unwrap_or_default() };
-    note(&mut event, "source_ip", record.first(&["ClientIP", "ClientIPAddress", "ActorIpAddress"]));
+    let client = record.first(&["ClientIP", "ClientIPAddress", "ActorIpAddress"]);
+    // Some workloads add the port, which would keep a search for the address from finding the event.
+    let without_port = client.as_ref().and_then(|it| it.parse::<SocketAddr>().ok()).map(|it| it.ip().to_string());
+    note(&mut event, "source_ip", without_port.map(Into::into).or(client));
 
     let workload = record.first(&["Workload", "OfficeWorkload"]);
     let Some(object) = record.first(&["ObjectId", "OfficeObjectId", "MailboxOwnerUPN"]) else {

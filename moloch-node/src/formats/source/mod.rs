@@ -178,7 +178,7 @@ fn unknown(forced: Option<Format>) -> Problem {
 
 /// The outcome that a common word or an HTTP status stands for.
 pub fn outcome(word: &str) -> Option<Outcome> {
-    Some(match &*word.to_ascii_lowercase() {
+    Some(match &*word.trim().to_ascii_lowercase() {
         "success" | "successful" | "succeeded" | "ok" | "true" | "yes" | "allow" | "allowed" | "pass" | "passed"
         | "complete" | "completed" | "resolved" => Outcome::Success,
         "failure" | "fail" | "failed" | "error" | "false" | "no" | "timeout" | "canceled" | "cancelled"

@@ -41,10 +41,11 @@ fn event<'a>(record: &Object<'a>, context: Context) -> Result<(Event<'a>, bool),
     };
     let mut event = Event::new(text("type").ok_or(Fault::Invalid("the record has no text as its type"))?);
     (event.actor, event.resource) = (text("actor"), text("resource"));
-    event.time = text("time").map(|time| context.clock.read(&time)).transpose()?;
-    if let Some(word) = text("outcome") {
+    event.time =
+        text("time").filter(|time| !time.trim().is_empty()).map(|time| context.clock.read(&time)).transpose()?;
+    if let Some(word) = text("outcome").filter(|word| !word.trim().is_empty()) {
         let unknown = Fault::Invalid("the outcome is not success, failure, denied, pending or unknown");
-        event.outcome = word.parse().map_err(|_| unknown)?;
+        event.outcome = word.trim().parse().map_err(|_| unknown)?;
     }
     if let Some(attributes) = record.get("attributes") {
         let attributes = attributes.object().ok_or(Fault::Invalid("the attributes are not a JSON object"))?;
