@@ -103,9 +103,14 @@ fn syslog_headers() {
         kernel.message|||unknown|
         <38>Mar  1 2026 09:30:00 fw last message repeated 2 times
         syslog.message||fw|unknown|
+        Mar  1 09:30:00 web su(pam_unix)[7]: session opened for user root by ana(uid=0)
+        su.session_open|ana|web|success|target=root
+        Mar  1 09:30:00 web auth.info sshd[7]: Invalid user bo from 192.0.2.1
+        sshd.invalid_user|bo|web|failure|source_ip=192.0.2.1
         {"__REALTIME_TIMESTAMP":"1772357400000000","_HOSTNAME":"web","_COMM":"su","MESSAGE":"(to root) ana on pts/0"}
         su.switch|ana|web|success|target=root"#;
     check(Format::Syslog, "", cases);
+    assert_eq!(kinds(&read(format!("{SSH}\n\0\0\0{SSH}\n"))), ["sshd.login"; 2]);
     let line = [SSH.as_bytes(), b" \xff"].concat();
     assert_eq!((&*read(&line)[0].kind, &read(&line)[0].metadata), ("sshd.login", &line));
 }
@@ -142,8 +147,12 @@ fn microsoft() {
         {"time":"NOW","operationName":"VM/WRITE","resultType":"Start","identity":{"claims":{"http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn":"ana"}}}
         VM/WRITE|ana||pending|
         {"time":"NOW","operationName":"Sign-in activity","resultType":"50126","properties":{"userPrincipalName":"ana"}}
-        Sign-in activity|ana||failure|"#;
+        Sign-in activity|ana||failure|
+        {"createdDateTime":"NOW","userPrincipalName":"ana","appDisplayName":"x","ipAddress":"192.0.2.1","status":{"errorCode":0}}
+        Sign-in activity|ana||success|source_ip=192.0.2.1"#;
     check(Format::Azure, "", azure);
+    let table = format!("TimeGenerated [UTC],OperationNameValue,Caller,Type\n{NOW},VM/WRITE,ana,AzureActivity\n");
+    assert_eq!(read(table)[0].fields, "VM/WRITE|ana||unknown|");
     let office = r#"
         "Operation":"Set-Mailbox","UserId":"ana","ObjectId":"Bo Smith","ResultStatus":"True"}
         Set-Mailbox|ana|mailbox|success|target=Bo Smith

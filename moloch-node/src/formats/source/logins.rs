@@ -8,9 +8,11 @@ use moloch_core::{Event, Outcome};
 use super::note;
 
 /// Fills in who acted and how it went, and gives the kind of message, if it is a known one.
-pub fn read<'a>(program: &str, message: &'a str, event: &mut Event<'a>) -> Option<&'static str> {
+pub fn read<'a>(program: &str, tagged_as_pam: bool, message: &'a str, event: &mut Event<'a>) -> Option<&'static str> {
     let found = match program {
-        _ if message.starts_with("pam_") || message.starts_with("PAM ") => pam(program, message),
+        _ if tagged_as_pam => pam(program, message),
+        _ if message.starts_with("PAM ") => pam(program, &message["PAM ".len()..]),
+        _ if message.starts_with("pam_") => pam(program, message.split_once("): ")?.1),
         "sshd" => sshd(message),
         "sudo" | "sudo-rs" => sudo(message),
         "su" => su(message),
@@ -112,8 +114,7 @@ fn user_and_address(text: &str) -> (&str, Option<&str>) {
     text.rsplit_once(" from ").map_or((text, None), |(user, rest)| (user, Some(until(rest, " "))))
 }
 
-fn pam<'a>(program: &str, message: &'a str) -> Option<Found<'a>> {
-    let text = message.strip_prefix("PAM ").or_else(|| Some(message.split_once("): ")?.1))?;
+fn pam<'a>(program: &str, text: &'a str) -> Option<Found<'a>> {
     // These programs act as one account on behalf of another.
     let switches = matches!(program, "sudo" | "sudo-rs" | "su" | "runuser" | "pkexec");
     let between = |kind, outcome, account: Option<&'a str>, caller| match switches {
@@ -130,7 +131,7 @@ fn pam<'a>(program: &str, message: &'a str) -> Option<Found<'a>> {
     if let Some(account) = text.strip_prefix("password changed for ") {
         return Some(Found { target: Some(account), ..found("password_change", Outcome::Success, None) });
     }
-    if message.contains(":chauthtok): ")
+    if matches!(program, "passwd" | "chpasswd")
         && let Some((account, _)) = text.strip_prefix("user \"").and_then(|rest| rest.rsplit_once("\" does not exist"))
     {
         return Some(Found { target: Some(account), ..found("password_change", Outcome::Failure, None) });

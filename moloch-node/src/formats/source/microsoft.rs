@@ -18,13 +18,15 @@ const AZURE_OPERATIONS: [&str; 6] = [
     "OperationName",
     "activityDisplayName",
 ];
-const AZURE_TIMES: [&str; 5] = ["event_timestamp", "eventTimestamp", "time", "TimeGenerated", "activityDateTime"];
-const AZURE_ACTORS: [&str; 13] = [
+const AZURE_TIMES: [&str; 6] =
+    ["event_timestamp", "eventTimestamp", "time", "TimeGenerated", "activityDateTime", "createdDateTime"];
+const AZURE_ACTORS: [&str; 14] = [
     "caller",
     "Caller",
     "Event initiated by",
     "properties.userPrincipalName",
     "UserPrincipalName",
+    "userPrincipalName",
     "properties.initiatedBy.user.userPrincipalName",
     "initiatedBy.user.userPrincipalName",
     "identity.claims.http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn",
@@ -36,26 +38,45 @@ const AZURE_ACTORS: [&str; 13] = [
 ];
 const AZURE_RESOURCES: [&str; 6] =
     ["resource_id", "resourceId", "resourceUri", "_ResourceId", "ResourceId", "Resource"];
-const AZURE_STATUSES: [&str; 7] =
-    ["status.value", "ActivityStatusValue", "properties.result", "resultType", "ResultType", "result", "status"];
+const AZURE_STATUSES: [&str; 8] = [
+    "status.value",
+    "ActivityStatusValue",
+    "properties.result",
+    "resultType",
+    "ResultType",
+    "result",
+    "status.errorCode",
+    "status",
+];
 const AZURE_DETAILS: [&str; 4] = ["sub_status.value", "subStatus.value", "ActivitySubstatusValue", "resultSignature"];
-const AZURE_ADDRESSES: [&str; 5] = [
+const AZURE_ADDRESSES: [&str; 6] = [
     "http_request.client_ip_address",
     "httpRequest.clientIpAddress",
     "callerIpAddress",
     "CallerIpAddress",
     "initiatedBy.user.ipAddress",
+    "ipAddress",
 ];
 
 pub const OFFICE_TIMES: [&str; 3] = ["CreationTime", "TimeGenerated", "CreationDate"];
 
 pub fn is_azure(record: &Object) -> bool {
     let has_operation = |path: &&str| record.has(path.split('.').next().unwrap_or(path));
-    AZURE_OPERATIONS.iter().any(has_operation) && AZURE_TIMES.iter().any(|name| record.has(name)) && !record.has("type")
+    // Log Analytics has a column `Type`, which in a table would pass for Moloch's.
+    let may_be_own = record.has("type") && !record.has("TimeGenerated");
+    let is_named = AZURE_OPERATIONS.iter().any(has_operation) || is_graph_sign_in(record);
+    is_named && AZURE_TIMES.iter().any(|name| record.has(name)) && !may_be_own
+}
+
+/// Microsoft Graph lists sign-ins without naming the operation.
+fn is_graph_sign_in(record: &Object) -> bool {
+    ["createdDateTime", "userPrincipalName", "appDisplayName"].iter().all(|name| record.has(name))
 }
 
 pub fn azure<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {
-    let operation = record.first(&AZURE_OPERATIONS).ok_or(Fault::Invalid("the record has no operation name"))?;
+    let operation =
+        record.first(&AZURE_OPERATIONS).or_else(|| is_graph_sign_in(record).then(|| "Sign-in activity".into()));
+    let operation = operation.ok_or(Fault::Invalid("the record has no operation name"))?;
     let mut event = Event::new(operation).time(context.time(record, &AZURE_TIMES)?);
     event.actor = record.first(&AZURE_ACTORS);
     event.outcome = match record.first(&AZURE_STATUSES).as_deref() {

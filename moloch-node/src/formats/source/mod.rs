@@ -95,8 +95,8 @@ pub fn identify(record: &Object) -> Option<Format> {
 
 /// Reads a record as the given format, or as whichever it is.
 pub fn read<'a>(text: &'a str, forced: Option<Format>, context: Context) -> Result<Read<'a>, Problem> {
-    // Joining files leaves a byte-order mark at the start of a line.
-    let text = text.trim_start_matches('\u{feff}').trim_ascii_start();
+    // Joining files leaves a byte-order mark at the start of a line, and a power cut leaves zeros.
+    let text = text.trim_start_matches(['\u{feff}', '\0']).trim_ascii_start();
     let may_be = |format| forced.is_none_or(|forced| forced == format);
     if text.starts_with('{') {
         return read_object(&parse(text)?, forced, context);

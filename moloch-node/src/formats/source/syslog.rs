@@ -59,7 +59,7 @@ impl<'a> Line<'a> {
             (host, after) if stamp.is_some() && tag(rest).is_none() => (Some(host).filter(|it| !it.is_empty()), after),
             _ => (None, rest),
         };
-        let tagged = tag(rest);
+        let tagged = tag(rest).or_else(|| tag(after_facility(rest)?));
         if priority.is_none() && matches!(stamp, Some(Stamp::Full(_))) {
             // Almost any log begins with such a time, so the rest must be syslog's too.
             let levels = ["trace", "debug", "info", "notice", "warn", "warning", "error", "fatal", "critical"];
@@ -104,7 +104,11 @@ impl<'a> Line<'a> {
 
         let program =
             self.program.map(|path| path.strip_prefix('/').and_then(|it| it.rsplit('/').next()).unwrap_or(path));
-        let program = program.map(|name| if matches!(name, "sshd-session" | "sshd-auth") { "sshd" } else { name });
+        // Older versions of PAM put the module in the tag, as in `sshd(pam_unix)`.
+        let pam_service = program.and_then(|name| name.strip_suffix("(pam_unix)"));
+        let program = pam_service
+            .or(program)
+            .map(|name| if matches!(name, "sshd-session" | "sshd-auth") { "sshd" } else { name });
         let is_public = |name: &&str| {
             name.split('/').all(privacy::is_identifier)
                 && name.len() <= 64
@@ -114,7 +118,8 @@ impl<'a> Line<'a> {
 
         let mut event = Event::new("");
         let (message, repeats) = repeated(self.message).map_or((self.message, None), |(text, n)| (text, Some(n)));
-        let kind = logins::read(program.unwrap_or(""), message.trim(), &mut event).unwrap_or("message");
+        let kind = logins::read(program.unwrap_or(""), pam_service.is_some(), message.trim(), &mut event);
+        let kind = kind.unwrap_or("message");
         event.kind = [public.unwrap_or("syslog"), ".", kind].concat().into();
         event.time = time()?;
         event.resource = self.host.map(Cow::Borrowed);
@@ -152,6 +157,13 @@ impl Stamp<'_> {
 fn after_priority(text: &str) -> Option<&str> {
     let (number, rest) = text.strip_prefix('<')?.split_once('>')?;
     (number.len() <= 3 && number.parse::<u8>().ok()? <= 191).then_some(rest)
+}
+
+/// What follows a word such as `auth.info`, which BusyBox writes before the tag.
+fn after_facility(text: &str) -> Option<&str> {
+    let (selector, rest) = word(text);
+    let levels = ["emerg", "alert", "crit", "err", "warn", "warning", "notice", "info", "debug"];
+    levels.contains(&selector.split_once('.')?.1).then_some(rest)
 }
 
 fn word(text: &str) -> (&str, &str) {
