@@ -1,0 +1,236 @@
+//! Decides what a log is from its first record of a known format, or refuses it.
+//!
+//! Candidates are tried in order and the first to fit settles it, so the answer does not depend on how much input
+//! has arrived, and a broken first line does not hide the log behind it.
+
+use std::ops::Range;
+
+use moloch_core::limits::MAX_METADATA_BYTES;
+
+use super::{
+    Format, FormatError, Mapping, Options, Record,
+    chunk::Reading,
+    frame::{Edge, Framer, JsonFramer, Step, Until},
+    input::Input,
+    json::Object,
+    source::{Problem, moloch},
+    table::Table,
+};
+
+/// How many would-be records are tried. With more, a document that only quotes a log would pass for one.
+const TRIED_RECORDS: usize = 20;
+/// The same, when the user has named the format.
+const TRIED_RECORDS_OF_NAMED_FORMAT: usize = 1000;
+/// How far into the input they are looked for, all of which is held in memory.
+const TRIED_BYTES: usize = 4 * MAX_METADATA_BYTES;
+
+/// What a candidate turned out to be.
+enum Verdict {
+    Record(Format),
+    /// The first line of a table, which may be its header.
+    Table(Table, Format),
+    Neither(String),
+}
+
+/// Cuts candidates from the input without consuming it. The JSON framer cuts what is not JSON into lines, so it
+/// serves for every format.
+struct Trial {
+    framer: JsonFramer,
+    offset: usize,
+}
+
+enum Candidate {
+    Record { bytes: Range<usize>, terminated: bool },
+    Broken { at: usize },
+    Otlp,
+}
+
+/// The framer and the way of reading for this input. A table's title and header are consumed, but no record is.
+pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Reading), FormatError> {
+    let mut reading = Reading::new(options);
+    let json = JsonFramer::new(options.mapping.as_ref().and_then(Mapping::list));
+    let mut trial = Trial { framer: json.clone(), offset: 0 };
+    let mut first_fault = None;
+
+    for tried in 0..if reading.forced.is_some() { TRIED_RECORDS_OF_NAMED_FORMAT } else { TRIED_RECORDS } {
+        let (bytes, terminated) = match trial.next(input, options.follow) {
+            Some(Candidate::Record { bytes, terminated }) => (bytes, terminated),
+            Some(Candidate::Broken { at }) => {
+                first_fault.get_or_insert((input.line_at(at), "the record is cut short, broken or too long".into()));
+                continue;
+            }
+            Some(Candidate::Otlp) => {
+                reading.format = Format::Otlp;
+                return Ok((Framer::Json(json), reading));
+            }
+            None => break,
+        };
+        let (line, record) = (input.line_at(bytes.start), &input.unused()[bytes]);
+        let in_list = trial.framer.in_list();
+        let candidate = Record { bytes: record, line, terminated };
+        if tried == 0 && !in_list && has_returns_as_line_ends(candidate, &reading) {
+            // No carriage return is left after this, so it happens once.
+            input.end_lines_at_returns();
+            return recognise(input, options);
+        }
+        match judge(candidate, in_list, &reading, options)? {
+            Verdict::Neither(fault) => _ = first_fault.get_or_insert((line, fault)),
+            Verdict::Record(format) => {
+                reading.format = format;
+                note_unfilled_fields(record, &mut reading);
+                let framer = match format {
+                    _ if in_list || is_object(record) => Framer::Json(json),
+                    Format::PgAudit => Framer::Postgres,
+                    _ => Framer::Lines,
+                };
+                return Ok((framer, reading));
+            }
+            Verdict::Table(table, format) => {
+                if table.has_header() {
+                    input.consume(trial.offset);
+                    reading
+                        .notes
+                        .extend((tried > 0).then(|| format!("left out as a title: the text above line {line}")));
+                }
+                (reading.format, reading.table) = (format, Some(table.clone()));
+                return check_first_row(input, Framer::Rows(table), reading, options);
+            }
+        }
+    }
+
+    match first_fault {
+        Some((line, fault)) if !options.lenient => {
+            input.finish()?;
+            Err(FormatError::NotALog { reason: format!("line {line}: {fault}") })
+        }
+        _ => Ok((Framer::Json(json), reading)),
+    }
+}
+
+fn judge(record: Record, in_list: bool, reading: &Reading, options: &Options) -> Result<Verdict, FormatError> {
+    let Record { bytes, line, .. } = record;
+    let has_return = memchr::memchr(b'\r', bytes).is_some();
+    let may_be_table = !in_list && !has_return && !is_object(bytes) && options.format != Some(Format::Json);
+    if may_be_table && let Some((table, format)) = Table::recognise(bytes, reading.forced, reading.mapping.as_ref())? {
+        return Ok(Verdict::Table(table, format));
+    }
+    let format = match reading.read(bytes, options.year) {
+        Ok(read) => read.format,
+        Err(Problem::Ambiguous(_, reason)) if !options.lenient => return Err(FormatError::Ambiguous { line, reason }),
+        // A record that a mapping does not fit is no evidence of anything.
+        Err(Problem::Invalid(format, _) | Problem::Ambiguous(format, _)) if format != Format::Json => format,
+        Err(_) if is_digest(bytes) && !options.lenient => return Err(FormatError::CloudTrailDigest),
+        Err(problem) if reading.mapping.is_some() || reading.forced.is_some() => {
+            return Ok(Verdict::Neither(problem.to_string()));
+        }
+        Err(problem) => {
+            return Ok(Verdict::Neither(format!("{problem}; for other JSON or CSV, name the fields with --map")));
+        }
+    };
+    Ok(match format {
+        Format::Moloch if !in_list && is_other_document(bytes, reading) => {
+            Verdict::Neither("a JSON document with a `type`, but no event; --format moloch overrides".into())
+        }
+        format => Verdict::Record(format),
+    })
+}
+
+/// Whether what seemed the first line is many, as Excel for the Mac saves them. A message may hold a carriage return,
+/// so the input must have no line feed at all, or a table's header before the first return.
+fn has_returns_as_line_ends(first: Record, reading: &Reading) -> bool {
+    let Some(end) = memchr::memchr(b'\r', first.bytes) else { return false };
+    let is_header =
+        || !matches!(Table::recognise(&first.bytes[..end], reading.forced, reading.mapping.as_ref()), Ok(None));
+    str::from_utf8(first.bytes).is_ok() && object(first.bytes).is_none() && (!first.terminated || is_header())
+}
+
+impl Trial {
+    fn next(&mut self, input: &mut Input, follow: bool) -> Option<Candidate> {
+        while self.offset < TRIED_BYTES {
+            if self.framer.in_resources() {
+                return Some(Candidate::Otlp);
+            }
+            let at = self.offset;
+            let (view, edge) = input.view(at, MAX_METADATA_BYTES);
+            match self.framer.step(view, edge) {
+                Step::Wait if edge == Edge::More => input.fill(),
+                Step::Wait | Step::Resource(_) => break,
+                Step::Record { terminated: false, .. } if follow => break,
+                // Blank lines before the first record need not be held.
+                Step::Skip(used) if at == 0 && view[..used].trim_ascii().is_empty() => input.consume(used),
+                Step::Skip(used) => self.offset += used,
+                Step::Record { bytes, used, terminated } => {
+                    self.offset += used;
+                    return Some(Candidate::Record { bytes: at + bytes.start..at + bytes.end, terminated });
+                }
+                Step::Broken(spill) => {
+                    let used = pass_spill(input, at, spill.until);
+                    self.offset = used.map_or(TRIED_BYTES, |used| at + used);
+                    return (used.is_some() || !follow || edge != Edge::End).then_some(Candidate::Broken { at });
+                }
+            }
+        }
+        None
+    }
+}
+
+/// The length of a spill that begins at `offset`, if it stops within the bytes that may be tried.
+fn pass_spill(input: &mut Input, offset: usize, until: Until) -> Option<usize> {
+    loop {
+        let (view, edge) = input.view(offset, TRIED_BYTES);
+        match until.find(view) {
+            Some((_, used)) => return Some(used),
+            None if edge == Edge::More => input.fill(),
+            None => return None,
+        }
+    }
+}
+
+fn note_unfilled_fields(record: &[u8], reading: &mut Reading) {
+    let Some(mapping) = &reading.mapping else { return };
+    for path in object(record).map(|record| mapping.unfilled(&record)).unwrap_or_default() {
+        reading.notes.push(format!("the first record has nothing at {path:?}; check the mapping"));
+    }
+}
+
+/// Refuses a table whose times are in doubt, since every row would be unparsed.
+fn check_first_row(
+    input: &mut Input,
+    mut framer: Framer,
+    reading: Reading,
+    options: &Options,
+) -> Result<(Framer, Reading), FormatError> {
+    loop {
+        let (view, edge) = input.view(0, MAX_METADATA_BYTES);
+        match framer.step(view, edge) {
+            Step::Wait if edge == Edge::More => input.fill(),
+            Step::Skip(used) => input.consume(used),
+            Step::Record { bytes, .. } if !options.lenient => {
+                return match reading.read(&view[bytes], options.year) {
+                    Err(Problem::Ambiguous(_, reason)) => {
+                        Err(FormatError::Ambiguous { line: input.line_at(0), reason })
+                    }
+                    _ => Ok((framer, reading)),
+                };
+            }
+            _ => return Ok((framer, reading)),
+        }
+    }
+}
+
+fn is_object(record: &[u8]) -> bool {
+    record.trim_ascii_start().starts_with(b"{")
+}
+
+fn object(record: &[u8]) -> Option<Object<'_>> {
+    Object::parse(str::from_utf8(record).ok()?).ok()
+}
+
+fn is_digest(record: &[u8]) -> bool {
+    object(record).is_some_and(|object| object.has("digestStartTime") && object.has("logFiles"))
+}
+
+/// Many JSON files that are not logs have a `type`, such as `package.json` or a schema.
+fn is_other_document(record: &[u8], reading: &Reading) -> bool {
+    reading.forced.is_none() && record.contains(&b'\n') && object(record).is_some_and(|it| !moloch::is_likely(&it))
+}
