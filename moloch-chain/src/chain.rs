@@ -119,7 +119,7 @@ impl Chain {
         let (store, trust, checkpoints) = (tip.appender.store().clone(), tip.trust.clone(), tip.checkpoints.clone());
         let must_recover =
             tip.signer.is_some() && signed.is_some() && (tip.appender.may_lag()? || store.size() > published.size().0);
-        let (can_erase, erasures_seen) = (tip.signer.is_some(), store.acts_carried_out()?.into());
+        let (can_erase, erasures_seen) = (tip.signer.is_some(), AtomicU64::new(0));
         let committer = Committer::new(tip, Board::new(published));
         let chain = Chain(Arc::new(Shared { home: home.clone(), trust, store, committer, checkpoints, erasures_seen }));
         if must_recover {
@@ -197,7 +197,9 @@ impl Chain {
             if tip.governance.erased_within(store.open_start()..u64::MAX).next().is_some() {
                 tip.appender.close_segment(lock)?;
             }
-            // With an older checkpoint, a restart would validate blocks whose bodies are gone.
+            // A restart that fell back on an older checkpoint or note would validate blocks whose bodies are gone.
+            let (_, head) = tip.head()?;
+            tip.signer()?.note_durably(&head)?;
             tip.checkpoints.reset(&committer.board.get().note).map(|()| tip.governance.clone())
         })?;
         store.erase(&governance, wait)
@@ -214,8 +216,8 @@ impl Chain {
             newest.governance.erasures().last().filter(|(last, _)| *last >= erasures_seen.load(Relaxed))
             && store.acts_carried_out()? > last
         {
+            committer.forget_segments()?;
             erasures_seen.store(last + 1, Relaxed);
-            store.forget_segments();
         }
         Ok(newest)
     }

@@ -96,6 +96,13 @@ impl Committer {
         Ok(())
     }
 
+    /// Lets go of every segment that an erasure may have replaced, so that its bytes are neither served nor kept.
+    pub fn forget_segments(&self) -> Result<()> {
+        self.follow()?;
+        let appender = &mut self.state.lock().tip.appender;
+        appender.leave_closed_segment().map(|()| appender.store().forget_segments())
+    }
+
     /// Runs `work` with the right to append, on a log that is whole, signed and published.
     pub fn exclusively<T>(&self, work: impl FnOnce(&mut Tip, &Lock) -> Result<T>) -> Result<T> {
         let mut state = self.state.lock();

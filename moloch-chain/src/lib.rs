@@ -17,6 +17,7 @@
 pub mod audit;
 mod chain;
 mod commit;
+mod cores;
 mod genesis;
 mod ledger;
 mod published;

@@ -11,7 +11,8 @@ use moloch_core::{
     KeyNumber, PolicyNumber, Refusal, Result, Role, SessionId, Statement, StreamId, Time, limits::*,
 };
 use moloch_crypto::{Hash, Signed, verify_all};
-use rayon::prelude::*;
+
+use crate::cores;
 
 /// Enough signatures to gain from checking them together, and few enough that one forgery wastes little.
 const SIGNATURES_TOGETHER: usize = 128;
@@ -74,10 +75,7 @@ pub fn check_signatures(governance: &Governance, bundles: &[&CheckedBundle]) -> 
     };
     match bundles.len() {
         ..16 => check(bundles),
-        count => bundles
-            .par_chunks(count.div_ceil(rayon::current_num_threads()).min(SIGNATURES_TOGETHER))
-            .flat_map_iter(check)
-            .collect(),
+        _ => cores::map_groups(bundles, SIGNATURES_TOGETHER, check),
     }
 }
 
@@ -280,7 +278,8 @@ impl<'a, H: History> BlockBuilder<'a, H> {
     /// Validates a whole block in which no event is erased.
     pub fn validate(self, block: &Block) -> Result<Result<Built, String>> {
         let check = |(_, bytes): &(_, bytes::Bytes)| check_new(self.domains, Bundle::parse(bytes.clone())?);
-        let checked = block.bundles.par_iter().map(check).collect::<Result<Vec<_>, Refusal>>();
+        let checked = cores::map_groups(&block.bundles, MAX_BLOCK_BUNDLES, |some| some.iter().map(check).collect());
+        let checked = checked.into_iter().collect::<Result<Vec<_>, Refusal>>();
         let signed = checked.and_then(|checked| {
             check_signatures(&self.governance, &checked.iter().collect::<Vec<_>>())
                 .into_iter()

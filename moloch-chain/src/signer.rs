@@ -23,9 +23,8 @@ impl LastSigned {
         LastSigned(Slot::new(&Directory::new(home.path(), disk), "last-signed"))
     }
 
-    /// It is read twice before it counts as missing, since another process may be writing it.
     pub fn read(&self) -> Result<Option<TreeHead>> {
-        self.0.read()?.map_or_else(|| self.0.read(), |head| Ok(Some(head)))
+        self.0.read()
     }
 
     pub fn reset(&self, head: &TreeHead) -> Result<()> {
@@ -60,6 +59,11 @@ impl Signer {
         self.note.read()?.ok_or_else(|| {
             Error::Halted("the note of the last signed checkpoint is missing, so this log may be an old copy: see `moloch recover --help`".into())
         })
+    }
+
+    /// Makes the note of a log that was signed survive a power cut.
+    pub fn note_durably(&self, signed: &TreeHead) -> Result<()> {
+        self.note.reset(signed)
     }
 
     /// Signs a log that is on disk and extends the [last](Self::last). It is noted before anyone can see it.

@@ -13,6 +13,9 @@ use crate::{
     wire,
 };
 
+/// A bundle's length and count, in its block's front.
+const TABLE_ROW_BYTES: usize = 6;
+
 /// What an entry of the log is. The state machine sets it, and verifiers go by it, never by an event's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
@@ -117,24 +120,34 @@ pub struct BlockFront {
 }
 
 impl BlockFront {
-    /// Reads the front of the block that `bytes` start with.
-    pub fn parse(bytes: &[u8]) -> Result<BlockFront, Malformed> {
+    /// Reads only the header of the block that `bytes` start with, under the front's checksum.
+    pub fn header(bytes: &[u8]) -> Result<BlockHeader, Malformed> {
+        BlockFront::split(bytes).map(|(header, ..)| header)
+    }
+
+    /// The header, the table of bundles, and the length of the whole front.
+    fn split(bytes: &[u8]) -> Result<(BlockHeader, &[u8], usize), Malformed> {
         let mut rest = bytes;
         let (header, bundles) = <(BlockHeader, u16)>::take(&mut rest)?;
         Malformed::unless((1..=MAX_BLOCK_BUNDLES).contains(&bundles.into()), "a block has no bundles, or too many")?;
-        let mut table = take_bytes(&mut rest, 6 * usize::from(bundles))?;
+        let table = take_bytes(&mut rest, TABLE_ROW_BYTES * usize::from(bundles))?;
         let checksum = crc32fast::hash(&bytes[..bytes.len() - rest.len()]);
         Malformed::unless(checksum == u32::take(&mut rest)?, "a block header fails its checksum")?;
 
-        let front_bytes = bytes.len() - rest.len();
+        Ok((header, table, bytes.len() - rest.len()))
+    }
+
+    /// Reads the front of the block that `bytes` start with.
+    pub fn parse(bytes: &[u8]) -> Result<BlockFront, Malformed> {
+        let (header, table, front_bytes) = BlockFront::split(bytes)?;
         let (mut index, mut offset) = (header.first, front_bytes);
-        let bundle = |_| {
-            let (length, count) = <(u32, u16)>::take(&mut table)?;
+        let bundle = |row| {
+            let (length, count) = <(u32, u16)>::decode(row)?;
             let spans = (index.span(count.into()), offset..offset + length as usize);
             (index, offset) = (EventIndex(spans.0.end), spans.1.end);
             Ok(spans)
         };
-        let bundles = (0..bundles).map(bundle).collect::<Result<_, _>>()?;
+        let bundles = table.chunks(TABLE_ROW_BYTES).map(bundle).collect::<Result<_, _>>()?;
         Malformed::unless(
             index == header.index() && offset - front_bytes <= MAX_BLOCK_BYTES,
             "a block's sizes do not add up",

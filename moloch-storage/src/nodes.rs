@@ -26,6 +26,10 @@ impl Nodes for LogNodes<'_> {
     type Error = Error;
 
     fn node(&self, level: u32, index: u64) -> Result<Hash> {
+        // The open segment has every peak, so damage to a closed one cannot reach a root that is about to be signed.
+        if let Ok(held) = self.layers.open.tables.read().log.node(level, index) {
+            return Ok(held);
+        }
         let (first, last) = (index << level, ((index + 1) << level) - 1);
         if let Some(kept) =
             self.store.look_up(&self.layers, self.layers.holding(last), |lookup, _| lookup.node(level, index))?

@@ -10,6 +10,7 @@ use crate::{Directory, DiskFile, Operation};
 const MAGIC: [u8; 8] = *b"moloch\0\x01";
 /// The magic, the checksum and the length.
 const FRONT_BYTES: usize = 16;
+const READ_ATTEMPTS: usize = 4;
 
 /// A checksummed record. One that fits in a sector survives a power cut, old or new.
 pub struct Slot {
@@ -25,8 +26,13 @@ impl Slot {
         Slot { directory: directory.clone(), name, reading: Mutex::new(None), writing: Mutex::new(None) }
     }
 
-    /// The record, unless it is missing, damaged or being written.
+    /// The record, unless it is missing or damaged.
     pub fn read<T: Wire>(&self) -> Result<Option<T>> {
+        // A read that overlaps another process's write fails its checksum too, but not time after time.
+        (0..READ_ATTEMPTS).find_map(|_| self.read_once().transpose()).transpose()
+    }
+
+    fn read_once<T: Wire>(&self) -> Result<Option<T>> {
         let mut reading = self.reading.lock();
         let mut read = || {
             let file = match &mut *reading {

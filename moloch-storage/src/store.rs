@@ -7,9 +7,7 @@ use std::{ops::Range, sync::Arc};
 use bytes::Bytes;
 use moloch_core::{
     Act, BlockFront, BlockHeader, Bundle, Column, Entry, EntryKind, Error, EventIndex, KeyNumber, LogSize, Result,
-    Session, SessionId, Statement, StreamId, Trust,
-    codec::{Malformed, Wire},
-    describe_span,
+    Session, SessionId, Statement, StreamId, Trust, codec::Malformed, describe_span,
 };
 use moloch_mmr::Hash;
 use parking_lot::{Mutex, RwLock};
@@ -89,7 +87,7 @@ impl Located {
 
     /// The header of its block.
     pub fn block(&self) -> Result<BlockHeader> {
-        let header = BlockHeader::take(&mut self.map.get(self.place.block_offset as usize..).unwrap_or_default());
+        let header = BlockFront::header(self.map.get(self.place.block_offset as usize..).unwrap_or_default());
         header.map_err(|why| self.damaged(why))
     }
 
@@ -192,7 +190,7 @@ impl Store {
     /// Whole blocks of one segment, from the one that starts at `from`, up to a size of the log and about `budget` bytes.
     pub fn blocks(&self, from: EventIndex, size: u64, budget: usize) -> Result<Bytes> {
         let located = self.bundle_at(from.0)?;
-        let (start, length) = (located.place.block_offset as usize, self.length_of(&located));
+        let (start, length) = (located.place.block_offset as usize, located.map.len());
         let (mut end, mut next) = (start, from);
         while next.0 < size && end < length && end - start < budget {
             let front = BlockFront::parse(&located.map[end..length]).map_err(|why| located.file.damaged(end, why))?;
@@ -273,16 +271,6 @@ impl Store {
         self.layers.read().clone()
     }
 
-    /// How much of a located bundle's segment may be read.
-    fn length_of(&self, located: &Located) -> usize {
-        let layers = self.layers();
-        match layers.closed.get(layers.holding(located.place.first)) {
-            None => layers.open.tables.read().length,
-            // It may have been mapped while it was open.
-            Some(closed) => closed.file.path.metadata().map_or(0, |file| located.map.len().min(file.len() as usize)),
-        }
-    }
-
     fn bundles_reaching(&self, layers: &Layers, index: u64) -> Result<Vec<Located>> {
         self.locate(layers, layers.holding(index), |lookup| {
             lookup.reaching(&(index..index.saturating_add(1)))?.map(|number| lookup.place(number)).collect()
@@ -359,7 +347,8 @@ impl Store {
         look: impl Fn(&dyn Lookup, &Bytes) -> Result<T, Stale>,
     ) -> Result<T> {
         let Some(closed) = layers.closed.get(segment) else {
-            return Ok(look(&*layers.open.tables.read(), &layers.open.map).expect("tables in memory are whole"));
+            let tables = layers.open.tables.read();
+            return Ok(look(&*tables, &layers.open.map.slice(..tables.length)).expect("tables in memory are whole"));
         };
         let loaded = self.load(closed, false)?;
         look(&loaded.1, &loaded.0).or_else(|Stale| {

@@ -129,6 +129,11 @@ impl Appender {
         Ok(())
     }
 
+    /// Moves on from the open segment, if it is read to its end and another process has closed it. It takes no lock.
+    pub fn leave_closed_segment(&mut self) -> Result<()> {
+        self.follow(&self.store.layers()).map(drop)
+    }
+
     /// Whether the disk may hold more than the store has. Without the lock, that may be a block being written.
     pub fn may_lag(&self) -> Result<bool> {
         let (layers, bytes) = self.written()?;

@@ -150,6 +150,11 @@ pub(crate) fn origin_value(domains: &Domains, origin: &Origin) -> Hash {
 }
 
 impl Rows<'_> {
+    /// The ids that the rows' bytes hash to, in a bundle with this origin.
+    pub fn ids(&self, domains: &Domains, origin: &Origin) -> Vec<Hash> {
+        Identified::new(domains, origin, self).ids
+    }
+
     /// Checks that the public values are ones that an event can have.
     pub(crate) fn check_values(&self) -> Result<(), Malformed> {
         const INVALID: &str = "a public field holds a value that no event can";
@@ -238,7 +243,7 @@ impl Bundle {
     /// The offsets of the events whose bytes do not match their stored ids.
     pub fn altered_events(&self, domains: &Domains) -> Result<Vec<u32>, Malformed> {
         let (rows, stored) = (Rows::parse(self)?, self.unchecked_ids()?);
-        let ids = Identified::new(domains, &self.header().origin, &rows).ids;
+        let ids = rows.ids(domains, &self.header().origin);
         let altered: Vec<u32> = rows
             .offsets()
             .iter()

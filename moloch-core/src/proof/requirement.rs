@@ -29,6 +29,9 @@ impl Proven {
     pub fn meets(&self, required: &Requirement) -> Result<()> {
         self.has_filter(required)?;
         check!(!required.complete || self.complete.is_some(), "the proof is not complete: other events may match");
+        let (size, end) =
+            (self.checkpoint.size(), required.filter.before.filter(|_| required.complete).unwrap_or_default());
+        check!(end.0 <= size.0, "the proof's log ends at entry {size}, so events from there to {end} may match");
         let unopened = self.unopened.len();
         check!(
             !required.complete || required.partial || unopened == 0,

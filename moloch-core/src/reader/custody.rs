@@ -275,13 +275,18 @@ impl Reader {
         release: &Release,
         mut each: impl FnMut(&Authentic<'_>, Option<&Known>) -> Result<()>,
     ) -> Result<()> {
-        let events: BTreeMap<EventIndex, EventId> = release.request.events.iter().copied().collect();
-        self.each_excerpt(view, events.keys().copied(), |excerpt, session| {
+        let mut unseen: BTreeMap<EventIndex, EventId> = release.request.events.iter().copied().collect();
+        self.each_excerpt(view, unseen.clone().into_keys(), |excerpt, session| {
             for (index, id) in excerpt.indexes().zip(excerpt.ids()) {
-                check!(events[&index].0 == *id, "the request names another event than the one at index {index}");
+                check!(
+                    unseen.remove(&index) == Some(EventId(*id)),
+                    "the request names another event than the one at index {index}"
+                );
             }
             each(excerpt, session)
-        })
+        })?;
+        // Otherwise a node could hide an event while a custodian decides, and give it when the shares are released.
+        unseen.into_keys().try_for_each(|index| self.erased_by(index).map(drop))
     }
 
     /// Visits the users' events at these ascending indexes.

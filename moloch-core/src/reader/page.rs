@@ -132,7 +132,7 @@ impl<'a> Authentic<'a> {
         if inclusion::verify(&domains.tree, header.count.into(), &offsets, &identified.ids, path, &header.root).is_err()
         {
             let span = offsets.first().zip(offsets.last()).map_or(0..0, |(first, last)| first.start..last.end);
-            let events = crate::describe_span(excerpt.first.0 + span.start..excerpt.first.0 + span.end);
+            let events = crate::describe_span(excerpt.first.plus(span.start as usize).span(span.count()));
             return Err("the stored bytes are not what the writer signed; `moloch audit` finds the damage")
                 .checking(events);
         }

@@ -4,11 +4,12 @@ use std::{ops::Range, sync::Arc, vec};
 
 use super::{
     Reader, Record,
+    keyring::Known,
     page::{authenticate, map_all},
 };
 use crate::{
-    Condition, EntryKind, EventIndex, Filter, Page, Result, Scalar, Search, Subject, Time, Value, View, check,
-    filter::Test, limits::MAX_PAGE_EVENTS,
+    Condition, EntryKind, EventIndex, Field, Filter, Page, PolicyVersion, Result, Scalar, Search, Subject, Time, Value,
+    View, check, filter::Test, limits::MAX_PAGE_EVENTS,
 };
 
 /// Pages start small, so that the first events come soon, and grow.
@@ -41,14 +42,16 @@ impl Query {
             Test::Equals(subject, value) => Some(reader.condition(&view, kind, subject, value)),
             _ => None,
         };
+        let by_time = filter.since.or(filter.until).is_some() && !reader.must_hide(&view, kind, Field::Time)?;
+        let until = filter.until.filter(|_| by_time);
         let search = Search {
             kind,
             indexes: Some(filter.stretch(size)).filter(|stretch| !stretch.is_empty()).into_iter().collect(),
             within: size,
             from_end: false,
             limit: FIRST_PAGE_EVENTS,
-            earliest: filter.since.unwrap_or(Time::MIN),
-            latest: filter.until.map_or(Time::MAX, |until| Time::from_nanos(until.nanos().saturating_sub(1))),
+            earliest: filter.since.filter(|_| by_time).unwrap_or(Time::MIN),
+            latest: until.map_or(Time::MAX, |until| Time::from_nanos(until.nanos().saturating_sub(1))),
             conditions: tests.iter().filter_map(condition).collect::<Result<_>>()?,
         };
         let (reader, ready, malformed) = (reader.clone(), Vec::new().into_iter(), Vec::new());
@@ -191,25 +194,34 @@ impl Search {
 impl Reader {
     /// What a node needs to narrow a search by one value, and nothing that gives a sealed value away.
     fn condition(&self, view: &View, kind: EntryKind, subject: &Subject, value: &Value<'static>) -> Result<Condition> {
-        let mut condition = Condition { subject: subject.clone(), value: Some(value.clone()), tokens: Vec::new() };
+        let told = (!self.must_hide(view, kind, subject.field)?).then(|| value.clone());
+        let mut condition = Condition { subject: subject.clone(), value: told, tokens: Vec::new() };
         if kind == EntryKind::System {
             return Ok(condition);
         }
         let (domains, scalar) = (self.client.domains(), Scalar::from(value));
         let (commitment, committed) = (domains.subject(subject, scalar.is_integer()), scalar.committed(domains));
-        // The default policy counts too, or a node could draw the value out by hiding the sessions.
-        let mut is_sealed = !view.governance.policy(None)?.layout.is_public(subject.field);
         for (id, session) in &self.all_sessions(view)?.sessions {
             let Some(layout) = view.governance.policy_version(session.policy).map(|version| &version.layout) else {
                 continue;
             };
             let Some(compartment) = layout.compartment(subject.field) else { continue };
-            is_sealed = true;
+
             let secret = session.reader_secret(layout, compartment).filter(|_| layout.is_tagged(subject.field));
             condition.tokens.extend(secret.map(|secret| (*id, secret.token(&commitment, committed))));
         }
         condition.tokens.sort_unstable_by_key(|(id, _)| *id);
-        condition.value.take_if(|_| is_sealed && !self.client.ledger().is_embedded());
         Ok(condition)
+    }
+
+    /// Whether telling the ledger a value of this field could give a sealed one away.
+    fn must_hide(&self, view: &View, kind: EntryKind, field: Field) -> Result<bool> {
+        if kind == EntryKind::System || self.client.ledger().is_embedded() {
+            return Ok(false);
+        }
+        let seals = |version: &Arc<PolicyVersion>| !version.layout.is_public(field);
+        let in_use = |session: &Arc<Known>| view.governance.policy_version(session.policy).is_some_and(seals);
+        // The default policy counts even if unused, or a node could draw the value out by hiding the sessions.
+        Ok(seals(view.governance.policy(None)?) || self.all_sessions(view)?.sessions.values().any(in_use))
     }
 }
