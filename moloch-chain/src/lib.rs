@@ -15,6 +15,7 @@
 //! ```
 
 pub mod audit;
+pub mod backup;
 mod chain;
 mod commit;
 mod cores;

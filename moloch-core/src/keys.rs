@@ -343,6 +343,11 @@ impl KeyFile {
         text_file::parse("private key", text)
     }
 
+    /// The name of the key inside.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The role of the key inside.
     pub fn role(&self) -> Role {
         self.role

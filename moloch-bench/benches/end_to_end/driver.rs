@@ -1,0 +1,80 @@
+//! Moloch's driver. An event counts once its receipt has been checked: sealed, signed, validated, synced and indexed.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    path::Path,
+    time::Instant,
+};
+
+use moloch_bench::Events;
+use moloch_chain::{Chain, Setup};
+use moloch_core::{Pending, Writer};
+
+use crate::{Result, ourselves};
+
+/// As many as the peers' drivers take.
+const LONE_EVENTS: u64 = 3000;
+
+pub fn main() -> Result<()> {
+    let [_, mode, file, home] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: MODE FILE NEW_DIR".into());
+    };
+    let (file, chain) = (Path::new(file), Chain::init(home, &Setup::default())?);
+    let figure = match mode.as_str() {
+        "library" => in_bulk(&chain.writer()?, file)?,
+        "lone" => one_at_a_time(&chain.writer()?, file)?,
+        "import" => import(home, file)?,
+        _ => return Err("unknown mode".into()),
+    };
+    println!("{figure}");
+    Ok(())
+}
+
+fn each_line(file: &Path, limit: u64, mut each: impl FnMut(u64, &str) -> Result<()>) -> Result<u64> {
+    let (mut input, mut line, mut count) = (BufReader::with_capacity(256 << 10, File::open(file)?), String::new(), 0);
+    while count < limit && input.read_line(&mut line)? > 0 {
+        each(count, line.trim_end())?;
+        line.clear();
+        count += 1;
+    }
+    Ok(count)
+}
+
+fn in_bulk(writer: &Writer, file: &Path) -> Result<f64> {
+    let (events, started, mut waiting) =
+        (Events::default(), Instant::now(), std::collections::VecDeque::<Pending>::new());
+    let count = each_line(file, u64::MAX, |number, line| {
+        waiting.push_back(writer.record(&events.of(number, line))?);
+        while let Some(done) = waiting.pop_front_if(|oldest| oldest.is_done()) {
+            done.wait()?;
+        }
+        Ok(())
+    })?;
+    waiting.into_iter().try_for_each(|pending| pending.wait().map(drop))?;
+    Ok(count as f64 / started.elapsed().as_secs_f64())
+}
+
+/// The median, in milliseconds.
+fn one_at_a_time(writer: &Writer, file: &Path) -> Result<f64> {
+    let (events, mut waits) = (Events::default(), Vec::new());
+    each_line(file, LONE_EVENTS, |number, line| {
+        let started = Instant::now();
+        writer.append(&events.of(number, line))?;
+        waits.push(started.elapsed());
+        Ok(())
+    })?;
+    waits.sort();
+    Ok(waits[waits.len() / 2].as_secs_f64() * 1000.0)
+}
+
+/// The whole command, from its start to its exit.
+fn import(home: &str, file: &Path) -> Result<f64> {
+    let (count, started) = (file.metadata()?.len() / (moloch_bench::RECORD_BYTES as u64 + 1), Instant::now());
+    let output = ourselves("moloch")?.args(["--home", home, "--json", "import", "--strict"]).arg(file).output()?;
+    let seconds = started.elapsed().as_secs_f64();
+    match output.status.success() && String::from_utf8(output.stdout)?.contains(&format!(r#""imported":{count},"#)) {
+        true => Ok(count as f64 / seconds),
+        false => Err(String::from_utf8(output.stderr)?.into()),
+    }
+}

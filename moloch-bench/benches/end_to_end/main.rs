@@ -1,0 +1,100 @@
+//! Moloch and its peers, side by side in one run, on the same file of distinct 1 KiB records.
+//!
+//! Each figure comes from a process of its own and a fresh directory. A peer is a program that is called as
+//! `DRIVER MODE FILE NEW_DIR` and prints one number, as Moloch's own driver does.
+
+mod driver;
+mod measure;
+
+use std::{
+    error::Error,
+    fs::File,
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Set to `moloch` or `driver`, this program acts as that.
+const ROLE: &str = "MOLOCH_BENCH_ROLE";
+
+/// Each row's mode for Moloch, its mode for the peers, and its unit.
+const ROWS: [(&str, &str, &str); 3] =
+    [("library", "embedded", "events/s"), ("import", "embedded", "events/s"), ("lone", "embedded-lone", "ms")];
+
+#[derive(Parser)]
+struct Arguments {
+    /// The rows to run [default: all]
+    #[arg(value_parser = ROWS.map(|(row, ..)| row))]
+    rows: Vec<String>,
+    /// How many records the file has
+    #[arg(long, default_value_t = 3_000_000)]
+    events: u64,
+    /// A peer to run beside Moloch; repeatable
+    #[arg(long = "peer", value_name = "DRIVER")]
+    peers: Vec<PathBuf>,
+    /// Where to write: a real disk, with 1.5 KB free for each event of each run
+    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
+    directory: PathBuf,
+    /// Cargo passes this, unless it is only testing the benchmarks
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    match std::env::var(ROLE).as_deref() {
+        Ok("moloch") => return Ok(moloch_node::cli::main()),
+        Ok("driver") => driver::main()?,
+        _ => compare(&Arguments::parse())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn ourselves(role: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.env(ROLE, role);
+    Ok(command)
+}
+
+fn compare(arguments: &Arguments) -> Result<()> {
+    // Nothing is deleted until the end, since freeing blocks slows the run that follows.
+    let scratch = tempfile::tempdir_in(&arguments.directory)?;
+    let file = scratch.path().join("records.json");
+    write_records(&file, if arguments.bench { arguments.events } else { 1000 })?;
+    println!("{:<15}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
+    let mut peers_ran = Vec::new();
+    for (row, peer_mode, unit) in ROWS
+        .into_iter()
+        .filter(|(row, ..)| arguments.rows.is_empty() || arguments.rows.iter().any(|wanted| wanted == row))
+    {
+        let mut runs = vec![("moloch".into(), ourselves("driver")?, row)];
+        let peers = arguments.peers.iter().filter(|_| !peers_ran.contains(&peer_mode));
+        runs.extend(
+            peers.map(|peer| (peer.file_stem().unwrap_or_default().to_string_lossy(), Command::new(peer), peer_mode)),
+        );
+        peers_ran.push(peer_mode);
+        for (product, mut command, mode) in runs {
+            let directory = scratch.path().join(format!("{product}-{mode}"));
+            let run = measure::run(command.arg(mode).arg(&file).arg(&directory), &directory)?;
+            let figure = format!("{:.*} {unit}", if unit == "ms" { 3 } else { 0 }, run.figure);
+            println!(
+                "{row:<15}{product:<16}{figure:>21}{:>14.0}{:>14.1}",
+                run.memory_bytes as f64 / 1e6,
+                run.disk_bytes as f64 / 1e6
+            );
+        }
+    }
+    Ok(())
+}
+
+fn write_records(path: &Path, count: u64) -> Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    (0..count).try_for_each(|number| writeln!(file, "{}", moloch_bench::record(number)))?;
+    Ok(file.into_inner()?.sync_all()?)
+}

@@ -1,0 +1,81 @@
+//! `moloch audit`.
+
+use std::path::PathBuf;
+
+use moloch_chain::audit::{audit_files, audit_ledger};
+use moloch_core::{Error, Filter, Result, Role};
+use serde_json::json;
+
+use super::{
+    Context,
+    output::{self, count},
+};
+
+#[derive(clap::Args)]
+pub struct Audit {
+    /// A checkpoint that was kept from earlier, which the log must extend
+    #[arg(long, value_name = "CHECKPOINT")]
+    against: Option<PathBuf>,
+    /// Also open every event, and check that its writer sealed what it committed to. This takes a reader's key
+    #[arg(long)]
+    open: bool,
+}
+
+impl Audit {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let against = self.against.as_deref().map(|path| context.kept_checkpoint(path)).transpose()?;
+        let bar = output::progress(0, "{human_pos}/{human_len} entries");
+        let progress = |done, total| bar.update(|state| (_, _) = (state.set_len(total), state.set_pos(done)));
+        let mut report = match context.has_chain() {
+            true => audit_files(&context.home, &context.trust()?, against.as_ref(), progress)?,
+            false => audit_ledger(&context.client()?, against.as_ref(), progress)?,
+        };
+        let mut unopened = 0;
+        if self.open && report.faults.is_empty() {
+            if context.key_files(Role::Reader)?.is_empty() {
+                return Err(Error::Denied("--open takes a reader's key, and there is none at hand".into()));
+            }
+            for record in context.reader(Role::Reader)?.query(&Filter::default())? {
+                let record = record?;
+                bar.set_position(record.index.0);
+                unopened += u64::from(!record.hidden.is_empty() && !record.malformed);
+                let fault = || {
+                    format!(
+                        "event {}: it is malformed: its writer, {}, sealed something other than it committed to",
+                        record.index, record.source.writer
+                    )
+                };
+                report.faults.extend(record.malformed.then(fault));
+            }
+        }
+        drop(bar);
+
+        let json = json!({
+            "ok": report.faults.is_empty(), "size": report.size.0, "events": report.events, "erased": report.erased, "system_events": report.system_events,
+            "blocks": report.blocks, "unopened": self.open.then_some(unopened), "rebuilt": report.rebuilt, "faults": report.faults,
+        });
+        if !report.faults.is_empty() {
+            context.print(json, report.faults.join("\n"))?;
+            return Err(Error::Check(format!(
+                "the audit found {}, the first at {}",
+                count(report.faults.len() as u64, "fault"),
+                report.faults[0]
+            )));
+        }
+        let (events, system, blocks) =
+            (count(report.events, "event"), count(report.system_events, "system event"), count(report.blocks, "block"));
+        let mut lines = vec![format!(
+            "The chain is sound: {events} and {system} in {blocks}, under the checkpoint of size {}.",
+            report.size
+        )];
+        lines.extend((report.erased > 0).then(|| format!("Erased under an order: {}.", count(report.erased, "event"))));
+        lines.extend(against.map(|kept| format!("It extends the kept checkpoint of size {}.", kept.size())));
+        lines.extend(self.open.then(|| {
+            format!("All that the keys at hand open is as committed. Not opened in full: {}.", count(unopened, "event"))
+        }));
+        lines.extend((report.rebuilt > 0).then(|| {
+            format!("Built again, since they did not match the blocks: {} of the derived files.", report.rebuilt)
+        }));
+        context.print(json, lines.join("\n"))
+    }
+}

@@ -1,0 +1,175 @@
+//! What every command may need: the home, its keys, and a checked client. Each is loaded only when asked for.
+
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use moloch_chain::{Chain, Options};
+use moloch_core::{Checkpoint, Client, Error, Home, Key, KeyFile, Reader, Result, Role, Trust, Writer, files};
+use zeroize::Zeroizing;
+
+use super::output;
+
+const PASSPHRASE_VARIABLE: &str = "MOLOCH_PASSPHRASE";
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(super) struct Globals {
+    /// The directory of this machine's keys and chain [default: moloch, in the platform's data directory]
+    #[arg(long, global = true, env = "MOLOCH_HOME", hide_env_values = true, value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// A key to use in place of the home's keys of its role; repeatable
+    #[arg(long = "key", global = true, value_name = "FILE")]
+    keys: Vec<PathBuf>,
+    /// A trust file to use in place of the home's
+    #[arg(long, global = true, value_name = "FILE")]
+    trust: Option<PathBuf>,
+    /// A file with the passphrase of protected keys; otherwise MOLOCH_PASSPHRASE, or a prompt
+    #[arg(long, global = true, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// One command's surroundings.
+pub struct Context {
+    /// The home.
+    pub home: Home,
+    /// Whether results are printed as JSON.
+    pub json: bool,
+    globals: Globals,
+    only_reads: bool,
+    trust: OnceLock<Arc<Trust>>,
+    chain: OnceLock<Chain>,
+    client: OnceLock<Client>,
+}
+
+fn cached<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    match cell.get() {
+        Some(made) => Ok(made.clone()),
+        None => make().map(|made| cell.get_or_init(|| made).clone()),
+    }
+}
+
+impl Context {
+    pub(super) fn new(globals: Globals, only_reads: bool) -> Context {
+        let home =
+            Home::new(globals.home.clone().unwrap_or_else(|| dirs::data_dir().unwrap_or_default().join("moloch")));
+        Context {
+            home,
+            json: globals.json,
+            globals,
+            only_reads,
+            trust: OnceLock::new(),
+            chain: OnceLock::new(),
+            client: OnceLock::new(),
+        }
+    }
+
+    /// The file that `--trust` names.
+    pub fn trust_file(&self) -> Option<&Path> {
+        self.globals.trust.as_deref()
+    }
+
+    /// What the chain must be.
+    pub fn trust(&self) -> Result<Arc<Trust>> {
+        cached(&self.trust, || {
+            self.trust_file()
+                .map_or_else(|| self.home.trust(), |path| files::parse(path, Trust::from_text))
+                .map(Arc::new)
+        })
+    }
+
+    /// A checkpoint that was kept in a file.
+    pub fn kept_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
+        let trust = self.trust()?;
+        // Shells and editors lose or add newlines at the end, which no signature covers.
+        files::parse(path, |note| Checkpoint::verify(&format!("{}\n", note.trim()), &trust))
+    }
+
+    /// The files of the keys of a role that `--key` names, or else of the home's.
+    pub fn key_files(&self, role: Role) -> Result<Vec<(PathBuf, KeyFile)>> {
+        let read = |path: &PathBuf| files::parse(path, KeyFile::from_text).map(|file| (path.clone(), file));
+        let mut named: Vec<_> = self.globals.keys.iter().map(read).collect::<Result<_>>()?;
+        named.retain(|(_, file)| file.role() == role);
+        if named.is_empty() { self.home.key_files(role) } else { Ok(named) }
+    }
+
+    /// The keys of a role that are at hand.
+    pub fn keys(&self, role: Role) -> Result<Vec<Arc<Key>>> {
+        self.key_files(role)?.iter().map(|(path, file)| self.unlock(path, file).map(Arc::new)).collect()
+    }
+
+    /// The key in a file, for which it may ask the passphrase.
+    pub fn unlock(&self, path: &Path, file: &KeyFile) -> Result<Key> {
+        let key = if file.is_protected() {
+            file.unlock(&self.passphrase(&format!("Passphrase for {}: ", path.display()))?)
+        } else {
+            file.open()
+        };
+        key.map_err(|error| Error::Input(format!("{}: {error}", path.display())))
+    }
+
+    /// A passphrase from `--passphrase-file`, the environment or the terminal.
+    pub fn passphrase(&self, prompt: &str) -> Result<Zeroizing<String>> {
+        let given = match (&self.globals.passphrase_file, std::env::var(PASSPHRASE_VARIABLE)) {
+            (Some(path), _) => files::parse(path, |text| Ok(text.trim_end_matches('\n').to_owned()))?,
+            (None, Ok(passphrase)) => passphrase,
+            _ if std::io::stdin().is_terminal() => {
+                rpassword::prompt_password(prompt).map_err(Error::io(Path::new("the terminal")))?
+            }
+            _ => return Err(Error::Denied(format!("{prompt}give it with --passphrase-file or {PASSPHRASE_VARIABLE}"))),
+        };
+        Ok(Zeroizing::new(given))
+    }
+
+    /// How the home's own chain is opened.
+    pub fn chain_options(&self) -> Result<Options> {
+        // Reading needs no validator's key, and so does not ask for its passphrase.
+        let usable =
+            self.key_files(Role::Validator)?.into_iter().filter(|(_, file)| !(self.only_reads && file.is_protected()));
+        let (trust, keys) =
+            (self.trust()?, usable.map(|(path, file)| self.unlock(&path, &file)).collect::<Result<Vec<_>>>()?);
+        let validator = keys.into_iter().find(|key| trust.lists(key.public())).map(Arc::new);
+        Ok(Options { validator, trust: Some(trust), ..Options::default() })
+    }
+
+    /// The home's own chain.
+    pub fn chain(&self) -> Result<Chain> {
+        cached(&self.chain, || Chain::open_with(&self.home, self.chain_options()?))
+    }
+
+    /// Whether the chain's files are in this home.
+    pub fn has_chain(&self) -> bool {
+        self.home.data().exists()
+    }
+
+    /// A checked client of the chain.
+    pub fn client(&self) -> Result<Client> {
+        cached(&self.client, || self.chain()?.client())
+    }
+
+    /// A writer under a policy, or the chain's default.
+    pub fn writer(&self, policy: Option<&str>) -> Result<Writer> {
+        let (client, keys) = (self.client()?, self.keys(Role::Writer)?);
+        Writer::with_policy(&client, client.view().governance.first_in_force(&keys, Role::Writer)?.1.clone(), policy)
+    }
+
+    /// A reader with the keys of this role that are at hand.
+    pub fn reader(&self, role: Role) -> Result<Reader> {
+        Ok(Reader::with_cache(&self.client()?, self.keys(role)?, &self.home.key_directory()))
+    }
+
+    /// Prints a result in the form that was asked for.
+    pub fn print(&self, json: serde_json::Value, text: impl std::fmt::Display) -> Result<()> {
+        output::write(if self.json { format!("{json}\n") } else { format!("{text}\n") }.as_bytes())
+    }
+
+    /// Ends a command.
+    pub(super) fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! `moloch open` and `moloch grant`.
+
+use moloch_core::{Error, EventIndex, Release, Result, Role, Time};
+use serde_json::json;
+
+use super::{
+    Context, filters,
+    output::{self, count, list},
+    query::{Form, Printer},
+};
+use crate::render::Table;
+
+#[derive(clap::Subcommand)]
+pub enum Open {
+    /// As a reader, ask the custodians to release events
+    Request {
+        /// The events' indexes
+        #[arg(value_name = "INDEX", required = true)]
+        indexes: Vec<EventIndex>,
+        /// Why. It stays on the chain in the clear, for good
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// List the requests, and who has approved each
+    List,
+    /// As a custodian, release your share of the requested events to the requester
+    Approve {
+        /// The request's number
+        request: EventIndex,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+    /// As the requester, print the released events
+    Finish {
+        /// The request's number
+        request: EventIndex,
+        #[command(flatten)]
+        form: Form,
+    },
+}
+
+impl Open {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Open::Request { indexes, reason } => {
+                let request = context.reader(Role::Reader)?.request(&indexes, &reason)?.index();
+                let text = format_args!("Request {request} is on the chain. Each custodian runs: moloch open approve {request}");
+                context.print(json!({"request": request.0}), text)
+            }
+            Open::List => moloch_core::Reader::new(&context.client()?, Vec::new()).releases()?.iter().try_for_each(|release| {
+                let indexes: Vec<u64> = release.request.events.iter().map(|(index, _)| index.0).collect();
+                let (requester, reason) = (&release.requester, &release.request.reason);
+                let json = json!({"request": release.index.0, "requester": requester, "time": release.time.to_string(), "reason": reason, "events": indexes, "approved_by": release.approved_by});
+                context.print(json, describe(release))
+            }),
+            Open::Approve { request, yes } => approve(context, request, yes),
+            Open::Finish { request, form } => finish(context, request, &form),
+        }
+    }
+}
+
+fn describe(release: &Release) -> String {
+    let Release { index, requester, time, request, approved_by, .. } = release;
+    let (events, approved_by) = (
+        list(request.events.iter().map(|(index, _)| index)),
+        if approved_by.is_empty() { "nobody".into() } else { list(approved_by) },
+    );
+    format!(
+        "Request {index}, signed by the reader {requester} at {time}\n  reason       {:?}\n  events       {events}\n  approved by  {approved_by}",
+        request.reason
+    )
+}
+
+fn approve(context: &Context, request: EventIndex, yes: bool) -> Result<()> {
+    let (reader, keys) = (context.reader(Role::Custodian)?, context.key_files(Role::Custodian)?);
+    let names: std::collections::BTreeSet<&str> = keys.iter().map(|(_, file)| file.name()).collect();
+    if names.len() > 1 {
+        return Err(Error::Input(format!(
+            "the keys of several custodians are at hand ({}): name one with --key",
+            list(names)
+        )));
+    }
+    let release = reader.release(request)?;
+    output::say(format_args!("{}\n\n{}", describe(&release), Table::new(None).lines(&reader.requested(&release)?)));
+    output::confirm(&format!("Release your share of these events to {}?", release.requester), yes)?;
+    let index = reader.approve(&release)?.index();
+    context.print(
+        json!({"request": request.0, "index": index.0}),
+        format_args!("Approved request {request}, at index {index}."),
+    )
+}
+
+fn finish(context: &Context, request: EventIndex, form: &Form) -> Result<()> {
+    let reader = context.reader(Role::Reader)?;
+    let release = reader.release(request)?;
+    let mut released = reader.finish(&release)?;
+    for (custodian, index) in &released.wrong {
+        let what =
+            index.map_or("an approval that cannot be read".into(), |index| format!("a wrong share for event {index}"));
+        output::say(format_args!("warning: the custodian {custodian} gave {what}"));
+    }
+    for (index, _) in release
+        .request
+        .events
+        .iter()
+        .filter(|(index, _)| released.records.binary_search_by_key(index, |record| record.index).is_err())
+    {
+        output::say(format_args!("warning: event {index} was erased, or is withheld: see `moloch show {index}`"));
+    }
+    released
+        .records
+        .retain(|record| released.waiting.binary_search_by_key(&record.index, |(index, _)| *index).is_err());
+    Printer::new(context, form)?.print(&released.records)?;
+    match released.waiting.iter().map(|(_, lacking)| *lacking).max() {
+        None => Ok(()),
+        Some(lacking) => {
+            let (events, approvals) =
+                (count(released.waiting.len() as u64, "event"), count(lacking as u64, "more good approval"));
+            Err(Error::Denied(format!("request {request} needs {approvals} to open {events}")))
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Grant {
+    /// The reader who gets the past, or the custodian who takes over your shares
+    name: String,
+    /// Only what was sealed under this policy
+    #[arg(long)]
+    policy: Option<String>,
+    /// Only sessions in which no event is earlier than this
+    #[arg(long, value_name = "TIME", value_parser = filters::time)]
+    since: Option<Time>,
+}
+
+impl Grant {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let role =
+            context.client()?.view().governance.current_key(&self.name).map_or(Role::Reader, |listed| listed.key.role);
+        let granted = context.reader(role)?.grant(&self.name, self.policy.as_deref(), self.since)?;
+        let text = format_args!("Gave {} the secrets of {}.", self.name, count(granted.sessions as u64, "session"));
+        context.print(json!({"sessions": granted.sessions, "held_back": granted.held_back}), text)?;
+        if granted.held_back > 0 {
+            output::say(format_args!(
+                "warning: {} since then stay closed, because the same secrets would open earlier ones",
+                count(granted.held_back, "event")
+            ));
+        }
+        Ok(())
+    }
+}

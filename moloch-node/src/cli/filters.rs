@@ -1,0 +1,72 @@
+//! The options that choose events, and the values that users type.
+
+use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
+use moloch_core::{EventIndex, Filter, Outcome, Time, Value};
+
+#[derive(Clone, clap::Args)]
+#[group(id = "filters")]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// Only events by this actor
+    #[arg(long, allow_hyphen_values = true)]
+    actor: Option<String>,
+    /// Only events of this type
+    #[arg(long = "type", value_name = "TYPE")]
+    kind: Option<String>,
+    /// Only events on this resource
+    #[arg(long, allow_hyphen_values = true)]
+    resource: Option<String>,
+    /// Only events with this outcome: success, failure, denied, pending or unknown
+    #[arg(long)]
+    outcome: Option<Outcome>,
+    /// Only events with this attribute; repeatable
+    #[arg(long = "attr", value_name = "K=TEXT|K:=INTEGER", value_parser = attribute)]
+    attributes: Vec<(String, Value<'static>)>,
+    /// Only events at or after this time: 2026-03-01T09:30:00Z, a date in UTC, or an age such as 24h or 400d
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Time>,
+    /// Only events before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Time>,
+    /// Only events with a greater index
+    #[arg(long, value_name = "INDEX")]
+    after: Option<EventIndex>,
+    /// Only events with a smaller index
+    #[arg(long, value_name = "INDEX")]
+    before: Option<EventIndex>,
+    /// Only events whose metadata or text holds this, in the same case; tested here, on opened events
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    grep: Option<String>,
+    /// Admin acts, releases and reads, in place of the users' events
+    #[arg(long)]
+    system: bool,
+}
+
+impl From<Filters> for Filter {
+    fn from(filters: Filters) -> Filter {
+        let Filters { actor, kind, resource, outcome, attributes, since, until, after, before, grep, system } = filters;
+        Filter { kind, actor, resource, outcome, attributes, since, until, after, before, grep, system }
+    }
+}
+
+/// Reads `K=TEXT` or `K:=INTEGER`.
+pub fn attribute(text: &str) -> Result<(String, Value<'static>), String> {
+    let (name, value) = text.split_once('=').ok_or("an attribute is K=TEXT or K:=INTEGER")?;
+    match name.strip_suffix(':') {
+        Some(name) => Ok((
+            name.into(),
+            Value::Integer(value.parse().map_err(|_| format!("{value:?} is not an integer of 64 bits"))?),
+        )),
+        None => Ok((name.into(), value.to_owned().into())),
+    }
+}
+
+/// Reads an instant, the start of a day in UTC, or an age.
+pub fn time(text: &str) -> Result<Time, String> {
+    let day = || text.parse::<Date>().ok().filter(|_| text.len() == 10)?.to_zoned_datetime(TimeZone::UTC).ok();
+    let age = || Timestamp::now().to_zoned_datetime(TimeZone::UTC).checked_sub(text.parse::<Span>().ok()?.abs()).ok();
+    let instant = text.parse().ok().or_else(|| day().or_else(age).map(|zoned| zoned.timestamp()));
+    let instant =
+        instant.ok_or("a time has a zone, as in 2026-03-01T09:30:00Z, or is a date, or an age such as 24h or 400d")?;
+    Time::try_from(instant).map_err(|invalid| invalid.to_string())
+}

@@ -1,0 +1,200 @@
+//! `moloch import`.
+
+mod preview;
+mod sources;
+
+use std::{
+    cell::Cell,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
+};
+
+use moloch_core::{Error, Result, Writer, files};
+use serde_json::json;
+use sources::Source;
+
+use super::{
+    Context,
+    output::{self, count},
+};
+use crate::{
+    formats::{Chunk, Format, Mapping, Options, Splitter},
+    import::Counts,
+};
+
+/// The most unparsed records of one file that are reported singly.
+const REPORTED: u64 = 1000;
+/// A followed file that has had nothing new for this long has been read to its end.
+const IDLE: Duration = Duration::from_millis(400);
+
+#[derive(clap::Args)]
+#[command(after_help = "A file is known by its content: importing it again adds only what is new.\n\n\
+    Examples:\n  moloch import /var/log/auth.log cloudtrail/\n  moloch import orders.csv --map type=action --map actor=who --dry-run\n  \
+    moloch import --follow /var/log/audit/audit.log")]
+pub struct Import {
+    /// Files or directories, plain or compressed; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    paths: Vec<PathBuf>,
+    /// Take only records of this format [default: recognise each]
+    #[arg(long, ignore_case = true, hide_possible_values = false)]
+    format: Option<Format>,
+    /// The policy that seals the events [default: the chain's]
+    #[arg(long)]
+    policy: Option<String>,
+    /// Show how the first records map and which fields would be public, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Exit with status 2 if a record cannot be mapped. It is kept all the same
+    #[arg(long)]
+    strict: bool,
+    /// Go on importing as the files grow and rotate, until interrupted
+    #[arg(long, conflicts_with = "dry_run")]
+    follow: bool,
+    /// Where a field is in other JSON or CSV; repeatable
+    #[arg(long = "map", value_name = "FIELD=SOURCE")]
+    map: Vec<String>,
+    /// The same, from a TOML file
+    #[arg(long, value_name = "FILE", conflicts_with = "map")]
+    mapping: Option<PathBuf>,
+    /// The zone of times that name none, such as Europe/Berlin or +02:00 [default: UTC]
+    #[arg(long, allow_hyphen_values = true, value_parser = zone)]
+    zone: Option<jiff::tz::TimeZone>,
+    /// The year of the first record, for times that name none [default: the latest that fits the file's date]
+    #[arg(long, value_parser = clap::value_parser!(i16).range(1678..=2261))]
+    year: Option<i16>,
+}
+
+fn zone(text: &str) -> Result<jiff::tz::TimeZone, jiff::Error> {
+    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text)
+}
+
+/// What the thread that reads a source tells the one that writes it.
+enum Read {
+    /// A file starts. Under `--follow` each rotation starts another.
+    Start(Format),
+    Chunk(Chunk),
+    /// A file ends. Its splitter knows what was assumed, once every chunk has been mapped.
+    End(Option<Box<Splitter<'static>>>, Result<()>),
+}
+
+impl Import {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let invalid = |error: crate::formats::FormatError| Error::Input(error.to_string());
+        let mapping = match &self.mapping {
+            Some(path) => Some(files::parse(path, |text| Mapping::from_toml(text).map_err(invalid))?),
+            None => (!self.map.is_empty()).then(|| Mapping::from_flags(&self.map)).transpose().map_err(invalid)?,
+        };
+        let options = Options { format: self.format, mapping, zone: self.zone, year: self.year, ..Options::default() };
+        let writer = (!self.dry_run).then(|| context.writer(self.policy.as_deref())).transpose()?;
+        // Every file is looked at first, since the chain cannot forget one that turns out to be no log.
+        let sources = sources::find(&self.paths, &options, self.follow)?;
+        let Some(writer) = writer else { return preview::show(context, sources, self.policy.as_deref()) };
+
+        let bar = (!self.follow).then(|| {
+            output::progress(sources.iter().map(Source::bytes).sum(), "{decimal_bytes}/{decimal_total_bytes}")
+        });
+        let (stop, mut counts, mut failures) = (Arc::new(AtomicBool::new(false)), Counts::default(), Vec::new());
+        let import = |source| write(&writer, source, bar.clone(), &stop, self.follow);
+        let mut note = |(more, outcome): (Counts, Result<()>)| {
+            counts += more;
+            // One file that is cut short does not keep the others out.
+            let goes_on = matches!(outcome, Ok(()) | Err(Error::Input(_)));
+            failures.extend(outcome.err());
+            goes_on
+        };
+        if self.follow {
+            stop_on_signal(stop.clone())?;
+            let import =
+                |source| Some(import(source)).inspect(|(_, outcome)| _ = stop.fetch_or(outcome.is_err(), Relaxed));
+            thread::scope(|scope| {
+                let threads: Vec<_> = sources.into_iter().map(|source| scope.spawn(move || import(source))).collect();
+                threads
+                    .into_iter()
+                    .filter_map(|thread| thread.join().expect("an import does not panic"))
+                    .for_each(|done| _ = note(done));
+            });
+        } else {
+            sources.into_iter().map(import).all(note);
+        }
+        drop(bar);
+
+        let Counts { imported, already, unparsed } = counts;
+        let text = format_args!(
+            "Imported {} ({unparsed} unparsed); the chain had {} already.",
+            count(imported, "event"),
+            indicatif::HumanCount(already)
+        );
+        context.print(json!({"imported": imported, "already": already, "unparsed": unparsed}), text)?;
+        let strict = (self.strict && unparsed > 0)
+            .then(|| Error::Input(format!("{} could not be mapped", count(unparsed, "record"))));
+        let last = failures.pop().or(strict);
+        failures.iter().for_each(|failure| output::say(format_args!("error: {failure}")));
+        last.map_or(Ok(()), Err)
+    }
+}
+
+/// Imports one source. It is read on a thread of its own, which may block for good on a pipe or a followed file.
+fn write(
+    writer: &Writer,
+    source: Source,
+    bar: Option<indicatif::ProgressBar>,
+    stop: &AtomicBool,
+    follow: bool,
+) -> (Counts, Result<()>) {
+    let (name, (sender, receiver)) = (source.name(), mpsc::sync_channel(2));
+    thread::spawn(move || source.read(bar, |read| sender.send(read).is_ok()));
+    let reported = Cell::new(0);
+    let on_unparsed = |line, problem: &str| match reported.replace(reported.get() + 1) {
+        ..REPORTED => output::say(format_args!("warning: {name}:{line}: kept as unparsed: {problem}")),
+        REPORTED => output::say(format_args!("warning: {name}: more are unparsed: see `moloch query --type unparsed`")),
+        _ => {}
+    };
+    let (mut counts, mut import, mut next) = (Counts::default(), None::<crate::import::Import<'_>>, None);
+    let mut run = || loop {
+        match (next.take().map_or_else(|| receiver.recv_timeout(IDLE), Ok), &mut import) {
+            (_, import) if stop.load(Relaxed) => return import.as_mut().map_or(Ok(()), crate::import::Import::flush),
+            (Ok(Read::Start(format)), import) => {
+                counts += import
+                    .replace(crate::import::Import::new(writer, format, &on_unparsed))
+                    .map(|done| done.counts())
+                    .unwrap_or_default();
+            }
+            (Ok(Read::Chunk(first)), Some(import)) => {
+                let ready = receiver.try_iter().take(rayon::current_num_threads() / 2).map_while(|read| match read {
+                    Read::Chunk(chunk) => Some(chunk),
+                    other => next.replace(other).and(None),
+                });
+                import.feed([first].into_iter().chain(ready))?;
+            }
+            (Ok(Read::End(splitter, outcome)), import) => {
+                import.as_mut().map_or(Ok(()), crate::import::Import::flush)?;
+                splitter
+                    .iter()
+                    .flat_map(|splitter| splitter.assumptions())
+                    .for_each(|assumption| output::say(format_args!("note: {name}: {assumption}")));
+                outcome?;
+            }
+            (Err(RecvTimeoutError::Timeout), Some(import)) if follow => import.flush()?,
+            (Err(RecvTimeoutError::Timeout), Some(import)) => import.feed([])?,
+            (Err(RecvTimeoutError::Disconnected), _) => return Ok(()),
+            (_, None) => {}
+        }
+    };
+    let outcome = run();
+    counts += import.map(|done| done.counts()).unwrap_or_default();
+    (counts, outcome)
+}
+
+fn stop_on_signal(stop: Arc<AtomicBool>) -> Result<()> {
+    let signals = [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM];
+    signals
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, stop.clone()).map(drop))
+        .map_err(Error::io("signals".as_ref()))
+}

@@ -1,0 +1,108 @@
+//! `moloch import --dry-run`: how the first records map, and which of their fields anyone could read.
+
+use moloch_core::{Content, Event, Field, Fields, Policy, Result};
+use serde_json::json;
+
+use super::{Read, sources::Source};
+use crate::{
+    cli::{
+        Context,
+        output::{self, count, list},
+    },
+    render::{self, Members},
+};
+
+const PREVIEWED: u64 = 3;
+
+pub fn show(context: &Context, sources: Vec<Source>, policy: Option<&str>) -> Result<()> {
+    let (policy, public) = public_fields(context, policy)?;
+    let (mut records, mut unparsed, mut outcome) = (0, 0, Ok(()));
+    for source in sources {
+        let (name, before, mut format) = (source.name(), records, String::new());
+        let mut take = |read| match read {
+            Read::Start(recognised) => Ok(format = recognised.to_string()),
+            Read::Chunk(chunk) => (0..chunk.len()).try_for_each(|at| {
+                let (mapped, line) = (chunk.map(at), chunk.record(at).line);
+                (records, unparsed) = (records + 1, unparsed + u64::from(mapped.problem.is_some()));
+                if let Some(problem) = mapped.problem.filter(|_| unparsed <= super::REPORTED) {
+                    output::say(format_args!("warning: {name}:{line}: would be kept as unparsed: {problem}"));
+                }
+                if records - before > PREVIEWED {
+                    Ok(())
+                } else {
+                    show_event(context, (&name, line, &format), mapped.event, public)
+                }
+            }),
+            Read::End(splitter, outcome) => {
+                splitter
+                    .iter()
+                    .flat_map(|splitter| splitter.assumptions())
+                    .for_each(|assumption| output::say(format_args!("note: {name}: {assumption}")));
+                outcome
+            }
+        };
+        source.read(None, |read| {
+            outcome = take(read);
+            outcome.is_ok()
+        });
+        outcome.clone()?;
+    }
+    let (fields, all) = (list(public.iter()), count(records, "record"));
+    let text = format_args!(
+        "Nothing was written. There are {all} ({unparsed} unparsed).\nPublic under the policy {policy}: {fields}; and the names of attributes."
+    );
+    context.print(json!({"dry_run": true, "records": records, "unparsed": unparsed, "policy": policy, "public": public.iter().collect::<Vec<_>>()}), text)
+}
+
+/// Those of the chain's policy, or before there is a chain, of the built-in one.
+fn public_fields(context: &Context, name: Option<&str>) -> Result<(String, Fields)> {
+    let built_in = Policy::built_in().into_iter().find(|policy| policy.name == name.unwrap_or(Policy::BUILT_IN[0]));
+    let policy = match built_in.filter(|_| !context.home.trust_path().exists()) {
+        Some(policy) => policy,
+        None => context.client()?.view().governance.policy(name)?.policy.clone(),
+    };
+    Ok((policy.name, policy.public.into_iter().collect()))
+}
+
+fn show_event(
+    context: &Context,
+    (file, line, format): (&str, u64, &str),
+    event: Event<'_>,
+    public: Fields,
+) -> Result<()> {
+    let content = Content {
+        time: event.time,
+        kind: Some(event.kind.into()),
+        actor: event.actor.map(Into::into),
+        resource: event.resource.map(Into::into),
+        outcome: Some(event.outcome),
+        attributes: Some(
+            event.attributes.into_iter().map(|(name, value)| (name.into(), Some(value.into_owned()))).collect(),
+        ),
+        metadata: Some(event.metadata.into()),
+        hidden: Fields::default(),
+    };
+    if context.json {
+        #[derive(serde::Serialize)]
+        struct Line<'a> {
+            file: &'a str,
+            line: u64,
+            format: &'a str,
+            #[serde(flatten)]
+            members: Members<'a>,
+        }
+        let line = serde_json::to_string(&Line { file, line, format, members: Members::of(&content) })
+            .expect("writing to memory cannot fail");
+        return output::write(format!("{line}\n").as_bytes());
+    }
+    let field = |field: Field| {
+        let value = render::field_text(&content, field).unwrap_or_else(|| "(when it is recorded)".into());
+        format!(
+            "  {field:<12}{:<8}{}\n",
+            if public.contains(field) { "PUBLIC" } else { "sealed" },
+            console::truncate_str(&value, 200, "…")
+        )
+    };
+    let fields: String = Field::SCALARS.into_iter().chain([Field::Attributes, Field::Metadata]).map(field).collect();
+    output::write(format!("{file}:{line}, as {format}\n{fields}\n").as_bytes())
+}

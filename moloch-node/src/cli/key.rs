@@ -1,0 +1,128 @@
+//! `moloch key`: key files, which need no chain.
+
+use std::path::{Path, PathBuf};
+
+use moloch_core::{Error, Key, KeyFile, Level, Result, Role, files};
+use moloch_crypto::Scheme;
+use serde_json::json;
+use zeroize::Zeroizing;
+
+use super::{Context, output};
+
+#[derive(clap::Subcommand)]
+pub enum KeyCommand {
+    /// Make a key, and FILE.pub for an admin to add
+    New {
+        /// Its holder's name, which is public
+        name: String,
+        /// writer, reader, custodian, admin, validator, auditor or replica
+        #[arg(long)]
+        role: Role,
+        /// The level of its chain: standard or high [default: that of the home's chain]
+        #[arg(long)]
+        level: Option<Level>,
+        #[command(flatten)]
+        new: NewFile,
+    },
+    /// Make the next key of the same holder, and FILE.pub for `moloch admin rotate-key`
+    Rotate {
+        /// The key that it replaces. A writer's imports and idempotency keys carry over
+        old: PathBuf,
+        #[command(flatten)]
+        new: NewFile,
+    },
+    /// Protect a key file with a passphrase
+    Protect {
+        /// The key file
+        file: PathBuf,
+    },
+    /// Take the passphrase off a key file
+    Unprotect {
+        /// The key file
+        file: PathBuf,
+    },
+    /// Print the public half of a key file, as in its .pub file
+    Public {
+        /// The key file
+        file: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct NewFile {
+    /// ed25519; ed25519+ml-dsa-44, -65 or -87; for an admin also ed25519+ml-dsa-65+slh-dsa [default: by the role]
+    #[arg(long)]
+    scheme: Option<Scheme>,
+    /// Protect the file with a passphrase
+    #[arg(long)]
+    passphrase: bool,
+    /// Where to write the key. In a home's keys/, a name that ends in .key makes it one of the home's
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl KeyCommand {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let read = |path: &Path| context.unlock(path, &files::parse(path, KeyFile::from_text)?);
+        let rewrite = |path: &Path, protect| {
+            files::replace(path, text_of(context, &read(path)?, protect)?.as_bytes(), files::PRIVATE)?;
+            let text = format_args!(
+                "{} now {} a passphrase.",
+                path.display(),
+                if protect { "takes" } else { "does not take" }
+            );
+            context.print(json!({"file": path.display().to_string(), "protected": protect}), text)
+        };
+        match self {
+            KeyCommand::New { name, role, level, new } => {
+                let has_trust = context.trust_file().is_some() || context.home.trust_path().exists();
+                let level =
+                    if level.is_none() && has_trust { context.trust()?.level() } else { level.unwrap_or_default() };
+                new.save(
+                    context,
+                    &Key::generate_with(&name, role, level, new.scheme.unwrap_or(level.default_scheme(role)))?,
+                    "add-key",
+                )
+            }
+            KeyCommand::Rotate { old, new } => {
+                let old = read(&old)?;
+                new.save(context, &old.successor(new.scheme.unwrap_or(old.public().verifying.scheme()))?, "rotate-key")
+            }
+            KeyCommand::Protect { file } => rewrite(&file, true),
+            KeyCommand::Unprotect { file } => rewrite(&file, false),
+            KeyCommand::Public { file } => output::write(read(&file)?.public().to_text().as_bytes()),
+        }
+    }
+}
+
+impl NewFile {
+    fn save(&self, context: &Context, key: &Key, act: &str) -> Result<()> {
+        let (public, public_path) = (key.public(), self.output.with_added_extension("pub"));
+        if let Some(taken) = [&self.output, &public_path].into_iter().find(|path| path.exists()) {
+            return Err(Error::Input(format!("{} exists, and is never overwritten", taken.display())));
+        }
+        if self.output.parent() == Some(&context.home.key_directory()) {
+            files::create_directory(&context.home.key_directory())?;
+        }
+        files::create(&self.output, text_of(context, key, self.passphrase)?.as_bytes(), files::PRIVATE)?;
+        files::create(&public_path, public.to_text().as_bytes(), files::PUBLIC)?;
+        let (path, public_path, fingerprint) =
+            (self.output.display(), public_path.display(), public.fingerprint().to_string());
+        let text = format_args!(
+            "Wrote the key of the {} {} to {path}, with fingerprint {fingerprint}.\nNext, an admin runs: moloch admin {act} {public_path}",
+            public.role, public.name
+        );
+        context.print(json!({"name": public.name, "role": public.role, "fingerprint": fingerprint, "file": path.to_string(), "public_file": public_path.to_string()}), text)
+    }
+}
+
+fn text_of(context: &Context, key: &Key, protect: bool) -> Result<Zeroizing<String>> {
+    if !protect {
+        return Ok(key.to_text());
+    }
+    let passphrase = context.passphrase("New passphrase: ")?;
+    if passphrase.is_empty() || passphrase != context.passphrase("The same again: ")? {
+        return Err(Error::Input("the passphrase is empty, or was not typed the same twice".into()));
+    }
+    Ok(key.to_protected_text(&passphrase))
+}

@@ -1,0 +1,175 @@
+//! The command line. Each command is written once against a checked client, and so works on any ledger.
+//!
+//! Results go to standard output, and progress and messages to standard error.
+
+mod admin;
+mod append;
+mod audit;
+mod backup;
+mod claims;
+pub mod context;
+mod custody;
+mod demo;
+mod filters;
+mod import;
+mod init;
+mod key;
+mod order;
+pub mod output;
+mod prove;
+mod query;
+mod status;
+mod verify;
+
+use std::{io::ErrorKind, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use context::{Context, Globals};
+use moloch_core::{Error, Refusal, Result};
+
+const AFTER_HELP: &str = "\
+Start with `moloch demo`, or:
+  moloch init
+  moloch import /var/log/auth.log
+  moloch query --actor root --since 24h
+
+Exit status: 0 done; 1 a proof or the chain failed its check; 2 bad usage or input; 3 anything else; 4 a write may or \
+may not have landed.";
+
+/// An audit log for people who trust neither its operator nor each other.
+#[derive(Parser)]
+#[command(name = "moloch", version, after_help = AFTER_HELP, max_term_width = 120)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Tour the whole job on a throwaway chain
+    Demo(demo::Demo),
+    /// Start a chain, with new keys
+    Init(init::Init),
+    /// Record one event
+    Append(append::Append),
+    /// Record the events in log files, each once
+    Import(import::Import),
+    /// List events, checked and opened
+    Query(query::Query),
+    /// Show one event in full
+    Show(query::Show),
+    /// Print the latest signed checkpoint
+    Checkpoint,
+    /// Print the trust file, for an auditor
+    Trust(status::TrustFile),
+    /// Prove events, or chosen fields of them, to an auditor
+    Prove(prove::Prove),
+    /// Prove something about a field in zero knowledge
+    Attest(prove::Attest),
+    /// Check a proof, with only a trust file
+    Verify(verify::Verify),
+    /// Check the whole chain again
+    Audit(audit::Audit),
+    /// Describe the chain, its keys and its policies
+    Status,
+    /// Make and protect key files
+    #[command(subcommand)]
+    Key(key::KeyCommand),
+    /// Change keys and policies, and order holds and erasures
+    Admin(admin::Admin),
+    /// Give another reader the past, or hand over as a custodian
+    Grant(custody::Grant),
+    /// Request, approve and finish the release of events that custodians guard
+    #[command(subcommand)]
+    Open(custody::Open),
+    /// Copy the chain, without any key, and check the copy
+    Backup(backup::Backup),
+    /// Check a backup, and copy it into a home that has no chain data
+    Restore(backup::Restore),
+    /// Let the validator sign again after a restore
+    Recover(backup::Recover),
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Cli {
+    fn run(self) -> Result<()> {
+        let only_reads = matches!(
+            self.command,
+            Command::Query(_)
+                | Command::Show(_)
+                | Command::Checkpoint
+                | Command::Trust(_)
+                | Command::Prove(_)
+                | Command::Attest(_)
+                | Command::Audit(_)
+                | Command::Status
+                | Command::Backup(_)
+        );
+        let context = &Context::new(self.globals, only_reads);
+        let outcome = match self.command {
+            Command::Demo(command) => command.run(),
+            Command::Init(command) => command.run(context),
+            Command::Append(command) => command.run(context),
+            Command::Import(command) => command.run(context),
+            Command::Query(command) => command.run(context),
+            Command::Show(command) => command.run(context),
+            Command::Checkpoint => status::checkpoint(context),
+            Command::Trust(command) => command.run(context),
+            Command::Prove(command) => command.run(context),
+            Command::Attest(command) => command.run(context),
+            Command::Verify(command) => command.run(context),
+            Command::Audit(command) => command.run(context),
+            Command::Status => status::status(context),
+            Command::Key(command) => command.run(context),
+            Command::Admin(command) => command.run(context),
+            Command::Grant(command) => command.run(context),
+            Command::Open(command) => command.run(context),
+            Command::Backup(command) => command.run(context),
+            Command::Restore(command) => command.run(context),
+            Command::Recover(command) => command.run(context),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "moloch", &mut script);
+                output::write(&script)
+            }
+        };
+        outcome.and(context.finish())
+    }
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    match Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            output::say(format_args!("error: {error}"));
+            ExitCode::from(exit_status(&error))
+        }
+    }
+}
+
+fn exit_status(error: &Error) -> u8 {
+    match error {
+        Error::Check(_) => 1,
+        Error::Input(_) | Error::Refused(Refusal::Conflict | Refusal::Invalid(_)) => 2,
+        Error::Uncertain(_) => 4,
+        _ => 3,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_options_clash() {
+        Cli::command().debug_assert();
+    }
+}

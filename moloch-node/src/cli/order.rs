@@ -1,0 +1,169 @@
+//! `moloch admin erase` and `moloch admin hold`: turn indexes or a filter into an order, which holds only indexes.
+
+use std::{ops::Range, path::Path};
+
+use moloch_core::{Change, Error, EventIndex, Filter, Order, Record, Result, Role, Shown, Value};
+use serde_json::json;
+
+use super::{
+    Context, admin,
+    filters::Filters,
+    output::{self, count},
+};
+use crate::render::Table;
+
+const PREVIEWED: usize = 10;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  moloch admin erase --actor ana --reason 'request 2026-114'\n  moloch admin erase --until 400d --reason retention --yes"
+)]
+pub struct Erase {
+    /// Only show what would be erased
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(long)]
+    yes: bool,
+    #[command(flatten)]
+    events: Events,
+}
+
+#[derive(clap::Args)]
+pub struct Hold {
+    /// The name by which it is released [default: hold-N, for admin act N]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    events: Events,
+}
+
+#[derive(clap::Args)]
+struct Events {
+    /// The events' indexes, in place of filters
+    #[arg(value_name = "INDEX", conflicts_with = "filters")]
+    indexes: Vec<EventIndex>,
+    /// Why. It stays on the chain in the clear, for good, so name nobody
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Default)]
+struct Chosen {
+    ranges: Vec<Range<u64>>,
+    events: u64,
+    first_few: Vec<Record>,
+    /// The index just past the last event, and past its block's header if that follows it.
+    reach: u64,
+}
+
+impl Chosen {
+    fn add(&mut self, record: Record) {
+        // An order means only the users' events, so one range may run across block headers.
+        match self.ranges.last_mut() {
+            Some(last) if self.reach == record.index.0 => last.end = record.index.0 + 1,
+            _ => self.ranges.push(record.index.span(1)),
+        }
+        let next = record.index.plus(1);
+        (self.reach, self.events) = (next.0 + u64::from(next == record.source.block.index()), self.events + 1);
+        self.first_few.extend((self.first_few.len() < PREVIEWED).then_some(record));
+    }
+}
+
+impl Events {
+    fn choose(mut self, context: &Context) -> Result<(Chosen, Order)> {
+        let (filter, mut chosen) = (Filter::from(self.filters), Chosen::default());
+        if filter.system || self.indexes.is_empty() && filter == Filter::default() {
+            return Err(Error::Input("name the users' events, by their indexes or by a filter".into()));
+        }
+        let texts = filter
+            .attributes
+            .iter()
+            .filter_map(|(_, value)| if let Value::Text(text) = value { Some(&**text) } else { None });
+        let words = |text: &str| {
+            format!(
+                " {} ",
+                text.to_lowercase()
+                    .split(|letter: char| !letter.is_alphanumeric())
+                    .filter(|word| !word.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            )
+        };
+        if texts.chain(filter.actor.as_deref()).any(|sealed| words(&self.reason).contains(&words(sealed))) {
+            return Err(Error::Input("the reason repeats a value of the filter, and would keep it on the chain in the clear: use a ticket number".into()));
+        }
+        let reader = context.reader(Role::Reader)?;
+        self.indexes.sort_unstable();
+        self.indexes.dedup();
+        for index in &self.indexes {
+            match reader.show(*index)? {
+                Shown::Event(record) if record.statement().is_some() => {
+                    return Err(Error::Input(format!("event {index} is a system event, which cannot be erased")));
+                }
+                Shown::Event(record) => chosen.add(*record),
+                Shown::Erased { order, .. } => {
+                    output::say(format_args!("Event {index} was erased already, by admin act {order}."))
+                }
+            }
+        }
+        if self.indexes.is_empty() {
+            let mut matches = reader.query(&filter)?;
+            matches.try_for_each(|record| record.map(|record| chosen.add(record)))?;
+            super::query::report_malformed(&matches);
+            if matches.untested() > 0 {
+                let untested = count(matches.untested(), "event");
+                return Err(Error::Denied(format!(
+                    "the keys at hand cannot test the filter on {untested}, so some that match could be missed: nothing was done"
+                )));
+            }
+        }
+        let order = Order { ranges: std::mem::take(&mut chosen.ranges), reason: self.reason };
+        Ok((chosen, order))
+    }
+}
+
+impl Erase {
+    pub fn run(self, context: &Context, propose: Option<&Path>) -> Result<()> {
+        let (chosen, order) = self.events.choose(context)?;
+        if chosen.events == 0 {
+            return context.print(json!({"events": 0}), "No event matches, so there is nothing to erase.");
+        }
+        let (events, proposal) =
+            (count(chosen.events, "event"), context.client()?.sync()?.governance.propose(Change::Erase(order))?);
+        let more = if chosen.events > PREVIEWED as u64 {
+            format!("… and {} more\n", chosen.events - PREVIEWED as u64)
+        } else {
+            String::new()
+        };
+        let preview = format!("{}{more}This would erase {events} for good.", Table::new(None).lines(&chosen.first_few));
+        if self.dry_run {
+            return context.print(json!({"events": chosen.events, "dry_run": true}), preview);
+        }
+        // A scheduled job's log is no place for what it erases.
+        if !self.yes {
+            output::say(preview);
+        }
+        output::confirm("Erase?", self.yes || propose.is_some())?;
+        admin::sign_and_pass_on(context, proposal, propose, json!({"events": chosen.events}))?;
+        if propose.is_none() {
+            output::say(format_args!("Erased {events}. Backups keep them until they are refreshed or expire."));
+        }
+        Ok(())
+    }
+}
+
+impl Hold {
+    pub fn change(self, context: &Context) -> Result<Change> {
+        let (chosen, order) = self.events.choose(context)?;
+        if chosen.events == 0 {
+            return Err(Error::Input(
+                "no event matches, and a hold covers only events that are on the chain already".into(),
+            ));
+        }
+        let act = context.client()?.view().governance.act_count();
+        Ok(Change::Hold { name: self.name.unwrap_or_else(|| format!("hold-{act}")), order })
+    }
+}

@@ -1,0 +1,185 @@
+//! `moloch prove` and `moloch attest`.
+
+use std::{
+    io::BufWriter,
+    path::{Path, PathBuf},
+};
+
+use moloch_core::{
+    Error, EventIndex, Filter, Result, Role, files,
+    proof::{Claim, Plan, Reveal, Selection, Survey},
+};
+use serde_json::json;
+
+use super::{
+    Context,
+    claims::Claims,
+    filters::Filters,
+    output::{self, count, list},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  moloch prove 7 --reveal type,time,writer -o event.proof\n  \
+    moloch prove --type deploy --reveal time,outcome --complete -o deploys.proof\n  moloch prove --extends kept.checkpoint -o growth.proof")]
+pub struct Prove {
+    /// Prove that today's log extends this kept checkpoint
+    #[arg(long, value_name = "CHECKPOINT", conflicts_with_all = ["index", "reveal", "complete", "filters"])]
+    extends: Option<PathBuf>,
+    #[command(flatten)]
+    events: Events,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  moloch attest --type deploy --actor-in approved.txt --complete -o deploys.proof\n  \
+    moloch attest --type refund --range amount=0..500 -o refunds.proof\n  moloch attest 7 --know actor --challenge 4f1c9a -o known.proof"
+)]
+pub struct Attest {
+    #[command(flatten)]
+    events: Events,
+    #[command(flatten)]
+    claims: Claims,
+}
+
+#[derive(clap::Args)]
+struct Events {
+    /// The index of one event, in place of filters
+    #[arg(conflicts_with_all = ["filters", "complete"])]
+    index: Option<EventIndex>,
+    /// Show these of each event: time, type, actor, resource, outcome, metadata, attributes, one attribute by its
+    /// name, or writer. What the filters test is shown too
+    #[arg(long, value_name = "FIELD,…", value_delimiter = ',')]
+    reveal: Vec<String>,
+    /// Also prove that no other event matches, in the whole log or between --after and --before
+    #[arg(long)]
+    complete: bool,
+    /// Leave out the events on which the keys at hand cannot test the filter
+    #[arg(long)]
+    partial: bool,
+    /// Do not ask before showing sealed fields of events that do not match
+    #[arg(long)]
+    yes: bool,
+    /// Where to write the proof
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+/// A file that takes the place of an earlier proof or of nothing, and never of a key or a log.
+pub fn draft(path: &Path) -> Result<files::Draft<'_>> {
+    let mut start = Vec::new();
+    let is_other = std::fs::File::open(path)
+        .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 64), &mut start))
+        .is_ok();
+    if path.exists()
+        && (!path.is_file() || is_other && start.starts_with(b"moloch") && !start.starts_with(b"moloch proof"))
+    {
+        return Err(Error::Input(format!("{} is not a proof, and is not overwritten", path.display())));
+    }
+    files::Draft::new(path, files::PUBLIC).map_err(|error| Error::Input(error.to_string()))
+}
+
+impl Prove {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let Some(kept) = &self.extends else { return self.events.prove(context, None, false) };
+        let (kept, path) = (context.kept_checkpoint(kept)?, &self.events.output);
+        draft(path)?.with(&context.client()?.prove_extends(&kept)?.0)?.replace()?;
+        let text = format_args!("Wrote {}: the log extends the checkpoint of size {}.", path.display(), kept.size());
+        context.print(json!({"file": path.display().to_string(), "extends": kept.size().0}), text)
+    }
+}
+
+impl Attest {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let claim = self
+            .claims
+            .claim()?
+            .ok_or_else(|| Error::Input("state a claim with --actor-in, --in, --range or --know".into()))?;
+        self.events.prove(context, Some(claim), self.claims.proven)
+    }
+}
+
+impl Events {
+    fn prove(self, context: &Context, claim: Option<Claim>, proven: bool) -> Result<()> {
+        let (filter, reveal) = (
+            Filter::from(self.filters.clone()),
+            Reveal::of(self.reveal.iter().map(|name| name.trim()).filter(|name| !name.is_empty())),
+        );
+        let selection = match self.index {
+            Some(index) => Selection::Event(index),
+            None if self.complete => Selection::Complete(filter),
+            None if filter == Filter::default() && claim.is_none() => {
+                return Err(Error::Input("say what to prove: an index, a filter, --complete or --extends".into()));
+            }
+            None => Selection::Matching(filter),
+        };
+        let mut file = draft(&self.output)?;
+        let survey = Plan { selection, reveal, claim: claim.clone(), proven }.survey(&context.reader(Role::Reader)?)?;
+        if let Some(claim) = claim.as_ref().filter(|claim| claim.hides_nothing()) {
+            output::say(format_args!(
+                "warning: only one value satisfies this claim, so it hides nothing of the {}",
+                claim.subject()
+            ));
+        }
+        self.announce(&survey)?;
+
+        let (events, erased, unopened) = (survey.events, survey.erased, survey.unopened);
+        let shown: Vec<String> = survey
+            .reveal
+            .subjects
+            .iter()
+            .map(ToString::to_string)
+            .chain(survey.reveal.writer.then(|| "writer".into()))
+            .collect();
+        let bar = output::progress(events, "{human_pos}/{human_len} events");
+        drop(survey.write(BufWriter::new(file.file()), |done| bar.set_position(done))?);
+        let bytes = file.file().metadata().map_err(Error::io(&self.output))?.len();
+        file.replace()?;
+        drop(bar);
+        let (path, attested) =
+            (self.output.display(), claim.map_or(String::new(), |claim| format!(", and attests that {claim}")));
+        let text = format_args!(
+            "Wrote {path} ({}) for {}. It shows {}{attested}.",
+            indicatif::DecimalBytes(bytes),
+            count(events, "event"),
+            list(&shown)
+        );
+        context.print(json!({"file": path.to_string(), "bytes": bytes, "events": events, "shows": shown, "erased": erased, "unopened": unopened}), text)
+    }
+
+    /// Says what the file will disclose and lack, before it exists.
+    fn announce(&self, survey: &Survey) -> Result<()> {
+        let unopened = count(survey.unopened, "event");
+        match (self.complete, survey.unopened) {
+            (false, 0) => return Ok(()),
+            (false, _) if self.partial => output::say(format_args!(
+                "warning: the keys at hand cannot test the filter on {unopened}, which are left out"
+            )),
+            (false, _) => {
+                return Err(Error::Denied(format!(
+                    "the keys at hand cannot test the filter on {unopened}: leave them out with --partial"
+                )));
+            }
+            (true, _) => {
+                output::say(
+                    "To show that no other event matches, the file discloses each entry's index, id and kind, and:",
+                );
+                for ((subject, sealed), events) in &survey.discloses {
+                    let names = if subject.name.is_empty() { "" } else { ", with the names of the others," };
+                    let class = if *sealed { "which is SEALED on the chain" } else { "which validators see anyway" };
+                    output::say(format_args!(
+                        "  the {subject}{names} of {} that do not match, {class}",
+                        count(*events, "event")
+                    ));
+                }
+                output::say(format_args!(
+                    "  {} erased, with every admin act if there are any, and {unopened} that cannot be opened here",
+                    count(survey.erased, "event")
+                ));
+            }
+        }
+        let discloses_sealed = survey.discloses.keys().any(|(_, sealed)| *sealed);
+        output::confirm("Write it?", self.yes || !discloses_sealed || !output::is_interactive())
+    }
+}

@@ -1,0 +1,125 @@
+//! `moloch status`, `moloch checkpoint` and `moloch trust`.
+
+use moloch_core::{Compartment, Field, Governance, PolicyVersion, Result, Role};
+use serde_json::json;
+
+use super::{
+    Context,
+    output::{self, count, list},
+};
+
+pub fn checkpoint(context: &Context) -> Result<()> {
+    let view = context.client()?.sync()?;
+    let (head, note) = (view.checkpoint.head(), view.checkpoint.note());
+    context.print(json!({"size": head.size.0, "root": hex::encode(head.root), "note": note}), note.trim_end())
+}
+
+#[derive(clap::Args)]
+pub struct TrustFile {
+    /// `update`: first check the file against the chain's admin acts
+    #[arg(value_parser = ["update"])]
+    action: Option<String>,
+}
+
+impl TrustFile {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let trust = if self.action.is_some() { context.client()?.trust().clone() } else { context.trust()? };
+        let text = trust.to_text();
+        context
+            .print(json!({"chain": trust.chain().to_string(), "origin": trust.origin(), "file": text}), text.trim_end())
+    }
+}
+
+pub fn status(context: &Context) -> Result<()> {
+    let view = context.client()?.sync()?;
+    let (governance, size, blocks) = (&*view.governance, view.checkpoint.size().0, view.header.height.0 + 1);
+    let storage = context.has_chain().then(|| context.chain()?.status()).transpose()?;
+    let mut roles_here = Vec::new();
+    for role in Role::ALL {
+        roles_here.extend(context.key_files(role)?.first().map(|_| role));
+    }
+    let mut warnings = Vec::from_iter(shared_roles(&roles_here));
+    warnings.extend(
+        storage.as_ref().filter(|storage| storage.owes_erasure).map(|_| {
+            "an erasure was ordered and is not finished: any command with the validator's key resumes it".into()
+        }),
+    );
+
+    let key_json = |listed: &std::sync::Arc<moloch_core::ListedKey>| {
+        let (key, fingerprint) = (&listed.key, listed.fingerprint.to_string());
+        json!({"number": listed.number.0, "name": key.name, "role": key.role, "scheme": key.verifying.scheme().to_string(), "fingerprint": fingerprint, "ended_by_act": listed.ended_by})
+    };
+    let json = json!({
+        "name": governance.name(), "chain": governance.chain().to_string(), "level": governance.level(), "size": size, "blocks": blocks,
+        "committed": view.header.time.to_string(), "acts": governance.act_count(), "quorum": governance.quorum(),
+        "keys": governance.keys().iter().map(key_json).collect::<Vec<_>>(),
+        "default_policy": governance.policy(None)?.policy.name,
+        "policies": governance.policies().map(|version| &version.policy).collect::<Vec<_>>(),
+        "holds": governance.holds().map(|(name, _)| name).collect::<Vec<_>>(),
+        "roles_here": roles_here, "warnings": warnings,
+    });
+
+    let admins = governance.current_keys(Role::Admin).count();
+    let mut lines = vec![
+        format!("chain     {} ({}), at the {} level", governance.name(), governance.chain(), governance.level()),
+        format!("log       {} in {}, the last at {}", count(size, "entry"), count(blocks, "block"), view.header.time),
+        format!("home      {}, with the keys of: {}", context.home.path().display(), list(&roles_here)),
+        format!(
+            "admins    an act takes {} of {admins}; there have been {}",
+            governance.quorum(),
+            count(governance.act_count(), "act")
+        ),
+    ];
+    for listed in governance.keys() {
+        let (key, ended) = (&listed.key, listed.ended_by.map_or(String::new(), |act| format!(", ended by act {act}")));
+        lines.push(format!(
+            "key {:<5} {}: {}, {}, {}{ended}",
+            listed.number.0,
+            key.name,
+            key.role,
+            key.verifying.scheme(),
+            listed.fingerprint
+        ));
+    }
+    let default = governance.policy(None)?.number;
+    lines.extend(governance.policies().map(|version| {
+        format!(
+            "policy    {}{}: {}",
+            version.policy.name,
+            if version.number == default { " (used unless another is named)" } else { "" },
+            describe_policy(governance, version)
+        )
+    }));
+    lines.extend(governance.holds().map(|(name, order)| format!("hold      {name}: {:?}", order.reason)));
+    context.print(json, lines.join("\n"))?;
+    warnings.iter().filter(|_| !context.json).for_each(|warning| output::say(format_args!("warning: {warning}")));
+    Ok(())
+}
+
+/// Which fields are public, and who opens the others.
+pub fn describe_policy(governance: &Governance, version: &PolicyVersion) -> String {
+    let fields = |place| list(Field::ALL.into_iter().filter(|field| version.layout.compartment(*field) == place));
+    let compartment = |(at, compartment): (usize, &Compartment)| {
+        let names = list(version.recipients[at].iter().filter_map(|number| Some(&governance.key(*number)?.key.name)));
+        let who = compartment.threshold.map_or(names.clone(), |threshold| format!("any {threshold} of {names}"));
+        format!("; sealed to {who}: {}", fields(Some(at)))
+    };
+    format!(
+        "public: {}{}",
+        fields(None),
+        version.policy.compartments.iter().enumerate().map(compartment).collect::<String>()
+    )
+}
+
+fn shared_roles(here: &[Role]) -> Option<String> {
+    let powers = here.iter().filter_map(|role| match role {
+        Role::Validator => Some("sign the log"),
+        Role::Writer => Some("write events"),
+        Role::Reader => Some("read sealed fields"),
+        Role::Custodian => Some("approve releases"),
+        Role::Admin => Some("change keys and erase"),
+        Role::Auditor | Role::Replica => None,
+    });
+    (powers.clone().count() > 1)
+        .then(|| format!("the roles are not on separate machines: whoever controls this home can {}", list(powers)))
+}

@@ -1,0 +1,193 @@
+//! `moloch verify`: checks a proof with only a trust file, and says in plain words what it shows.
+
+use std::{fs::File, io::BufReader, path::PathBuf};
+
+use moloch_core::{
+    Error, Field, Filter, Proven, Result, Trust,
+    proof::{self, Claim, ProvenEvent, Requirement},
+};
+use serde_json::json;
+
+use super::{
+    Context,
+    claims::Claims,
+    filters::Filters,
+    output::{count, list},
+};
+use crate::render::{self, Members};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The exit status is 1 if the file does not verify, and also if it proves something other than the options require.\n\n\
+    Examples:\n  moloch verify event.proof --trust trust.toml --expect type=deploy\n  \
+    moloch verify deploys.proof --trust trust.toml --type deploy --actor-in approved.txt --complete"
+)]
+pub struct Verify {
+    /// The proof
+    file: PathBuf,
+    /// Require that each event shows this value of a field or attribute, or this index, id or writer; repeatable
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = expectation)]
+    expect: Vec<(String, String)>,
+    /// Require that no other event matches the filters, which must be those of the proof
+    #[arg(long)]
+    complete: bool,
+    /// With --complete, accept events that the prover says it could not open
+    #[arg(long, requires = "complete")]
+    partial: bool,
+    /// Require a proof that the log extends this kept checkpoint
+    #[arg(long, value_name = "CHECKPOINT")]
+    extends: Option<PathBuf>,
+    #[command(flatten)]
+    claims: Claims,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+fn expectation(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim_end_matches(':').into(), value.into()))
+        .ok_or("an expectation is FIELD=VALUE")
+}
+
+impl Verify {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let required = Requirement {
+            filter: self.filters.into(),
+            complete: self.complete,
+            partial: self.partial,
+            claim: self.claims.claim()?,
+            challenge: self.claims.challenge,
+            proven: self.claims.proven,
+            values: self.expect,
+            extends: self.extends.map(|path| context.kept_checkpoint(&path)).transpose()?,
+        };
+        if context.trust_file().is_none() && !context.home.trust_path().exists() {
+            return Err(Error::Input("give the chain's trust file with --trust".into()));
+        }
+        let file = File::open(&self.file).map_err(|cause| Error::Input(format!("{}: {cause}", self.file.display())))?;
+        let trust = context.trust()?;
+        let proven = proof::verify(BufReader::new(file), &trust)?;
+        proven.meets(&required)?;
+        match context.json {
+            true => context.print(as_json(&proven, &trust), ""),
+            false => context.print(json!(null), in_words(&proven, &trust).join("\n")),
+        }
+    }
+}
+
+fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
+    let (checkpoint, events) = (&proven.checkpoint, proven.events.len() as u64);
+    let mut lines = vec![format!(
+        "Verified against the checkpoint of size {}, signed at {}, of {}.",
+        checkpoint.size(),
+        checkpoint.signed(),
+        trust.origin()
+    )];
+    if let Some(older) = &proven.extends {
+        lines.push(format!(
+            "That log extends the checkpoint of size {}, signed at {}, whose root is {}.",
+            older.size(),
+            older.signed(),
+            hex::encode(older.head().root)
+        ));
+        return lines;
+    }
+    let with = if proven.filter == Filter::default() { String::new() } else { format!(" with {}", proven.filter) };
+    match &proven.complete {
+        None => lines.push(format!(
+            "The log has {}{with}. Other matching events may exist: the proof is not complete.",
+            count(events, "event")
+        )),
+        Some(stretch) => {
+            let among = if stretch.is_empty() {
+                "an empty stretch of the log".into()
+            } else {
+                format!("entries {} to {}", stretch.start, stretch.end - 1)
+            };
+            let others = if proven.unopened.is_empty() && proven.erased.is_empty() {
+                "No other event there matches"
+            } else {
+                "No other matches, but for those below"
+            };
+            lines.push(format!(
+                "Among {among} there are {}{with}. {others}: {} are shown not to.",
+                count(events, "event"),
+                count(proven.excluded, "event")
+            ));
+        }
+    }
+    let some = |all: Vec<String>| list(all.iter().take(20).cloned().chain((all.len() > 20).then(|| "…".into())));
+    if !proven.erased.is_empty() {
+        let erased = some(proven.erased.iter().map(|(index, order)| format!("{index} (admin act {order})")).collect());
+        lines.push(format!(
+            "Erased under an order, and may have matched: {}: {erased}.",
+            count(proven.erased.len() as u64, "event")
+        ));
+    }
+    if !proven.unopened.is_empty() {
+        let unopened = some(proven.unopened.iter().map(ToString::to_string).collect());
+        lines.push(format!(
+            "NOT opened by the prover, and may match: {}: {unopened}.",
+            count(proven.unopened.len() as u64, "event")
+        ));
+    }
+    if let Some(attestation) = &proven.attestation {
+        let hides = if attestation.claim.hides_nothing() {
+            "Only one value satisfies that, so it hides nothing"
+        } else {
+            "The values are not shown"
+        };
+        let bits = if attestation.proven { "proven" } else { "conjectured" };
+        lines.push(format!(
+            "For each of the {}, {}. {hides}; soundness is 100 {bits} bits.",
+            count(events, "event"),
+            attestation.claim
+        ));
+    }
+    lines.push(match events > 0 && proven.events.iter().all(|event| event.writer.is_some()) {
+        true => "This rests on the validators, and on the signature of each event's writer.".into(),
+        false => "This rests on the validators alone: it does not show who wrote each event.".into(),
+    });
+    // An attestation's events show no more than its filter says, unless the prover chose to reveal more.
+    let is_listed = |event: &&ProvenEvent| events <= 20 || proven.attestation.is_none() || event.writer.is_some();
+    for event in proven.events.iter().filter(is_listed) {
+        lines.push(format!("\nevent {}, id {}", event.index, event.id));
+        let shown =
+            Field::ALL.into_iter().filter_map(|field| Some((field.name(), render::field_text(&event.content, field)?)));
+        lines.extend(
+            shown
+                .chain(event.writer.clone().map(|writer| ("writer", writer)))
+                .map(|(name, value)| format!("  {name:<12}{value}")),
+        );
+    }
+    lines
+}
+
+fn as_json(proven: &Proven, trust: &Trust) -> serde_json::Value {
+    let event = |event: &ProvenEvent| {
+        let mut members = serde_json::to_value(Members::of(&event.content))
+            .unwrap_or_else(|_| json!({"metadata": render::field_text(&event.content, Field::Metadata)}));
+        (members["index"], members["id"]) = (json!(event.index.0), json!(event.id.to_string()));
+        (members["writer"], members["hidden"]) =
+            (json!(event.writer), json!(event.content.hidden.iter().collect::<Vec<_>>()));
+        members
+    };
+    let attestation = proven.attestation.as_ref().map(|attestation| {
+        let mut claim = match &attestation.claim {
+            Claim::Member { set, .. } => json!({"in": set.iter().map(ToString::to_string).collect::<Vec<_>>()}),
+            Claim::Range { min, max, .. } => json!({"min": min, "max": max}),
+            Claim::Knowledge { challenge, .. } => json!({"challenge": challenge}),
+        };
+        (claim["subject"], claim["proven_bits"]) =
+            (json!(attestation.claim.subject().to_string()), json!(attestation.proven));
+        claim
+    });
+    json!({
+        "verified": true, "chain": trust.chain().to_string(), "size": proven.checkpoint.size().0, "signed": proven.checkpoint.signed().to_string(),
+        "extends": proven.extends.as_ref().map(|older| older.size().0), "filter": proven.filter.to_string(), "attestation": attestation,
+        "complete": proven.complete.is_some() && proven.unopened.is_empty(), "stretch": proven.complete, "count": proven.events.len(), "excluded": proven.excluded,
+        "erased": proven.erased.iter().map(|(index, order)| json!({"index": index.0, "erased": order})).collect::<Vec<_>>(),
+        "unopened": proven.unopened.iter().map(|index| index.0).collect::<Vec<_>>(),
+        "events": proven.events.iter().map(event).collect::<Vec<_>>(),
+    })
+}
