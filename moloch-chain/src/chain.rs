@@ -187,6 +187,11 @@ impl Chain {
         })
     }
 
+    /// Why it takes no writes, if so. It does not block.
+    pub fn halted(&self) -> Option<Error> {
+        self.0.committer.halted()
+    }
+
     /// Finishes every erasure that was ordered. Unless it may `wait`, it leaves that to one already under way.
     pub fn carry_out_erasures(&self, wait: bool) -> Result<()> {
         let Shared { store, committer, .. } = &*self.0;

@@ -10,7 +10,7 @@ use moloch_core::{
     Acknowledgement, Act, Bundle, Entry, EntryKind, Error, EventIndex, Head, KeyNumber, Ledger, LogSize, Page, Result,
     Search, Session, SessionId, StreamBundle, StreamId, limits::*,
 };
-use moloch_mmr::{Hash, Rfc6962, consistency, inclusion};
+use moloch_mmr::{Hash, Nodes, Rfc6962, consistency, inclusion};
 
 use crate::{Chain, rules::check_new};
 
@@ -22,6 +22,15 @@ const SESSIONS_PER_ANSWER: usize = 256;
 const BLOCK_BYTES_PER_ANSWER: usize = 8 << 20;
 
 impl Chain {
+    /// The roots of consecutive complete subtrees of the published log, each of `2^level` entries.
+    pub fn nodes(&self, level: u32, indexes: Range<u64>) -> Result<Vec<Hash>> {
+        if self.newest()?.size().0.checked_shr(level).is_none_or(|complete| indexes.end > complete) {
+            return Err(Error::Input("the log has no such nodes".into()));
+        }
+        let nodes = self.0.store.nodes();
+        indexes.map(|index| nodes.node(level, index)).collect()
+    }
+
     /// Fails unless the ranges are ascending and within a published log of this size.
     fn check_within(&self, indexes: &[Range<u64>], within: LogSize) -> Result<()> {
         let size = Some(self.0.committer.board.get().size())

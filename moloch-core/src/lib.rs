@@ -26,6 +26,8 @@ mod note;
 pub mod proof;
 mod reader;
 mod receipt;
+#[cfg(feature = "client")]
+pub mod remote;
 mod system;
 mod text_file;
 mod time;

@@ -1,6 +1,10 @@
 //! The moloch command: a permissioned audit chain with sealed events and offline proofs.
 
 pub mod cli;
+pub mod config;
 pub mod formats;
+pub mod gateway;
 pub mod import;
+pub mod net;
 pub mod render;
+pub mod server;

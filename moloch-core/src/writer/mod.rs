@@ -119,6 +119,24 @@ impl Writer {
         }
     }
 
+    /// Records a batch as one bundle, waiting only for room in the window. The receipt is that of its last event.
+    ///
+    /// # Panics
+    /// If the batch is empty.
+    pub fn record_batch(&self, batch: Batch) -> Pending {
+        let offset = batch.len().checked_sub(1).expect("a bundle has events");
+        let (shared, outcome) = (&self.0.0, Arc::<Outcome>::default());
+        let mut state = shared.when(|state| state.in_flight + usize::from(!state.open.is_empty()) < WINDOW);
+        // Events that were recorded before it go first.
+        if !state.open.is_empty() {
+            let job = state.open_job();
+            shared.enqueue(&mut state, job);
+        }
+        let job = state.job(batch, outcome.clone());
+        shared.enqueue(&mut state, job);
+        Pending { outcome, offset, listener: None }
+    }
+
     /// Waits until every event recorded so far, and any recorded meanwhile, has its receipt or has failed.
     pub fn flush(&self) {
         drop(self.0.0.when(|state| state.in_flight == 0));
@@ -142,20 +160,23 @@ impl State {
 
     /// The open batch, if it should go now.
     fn ready_job(&mut self) -> Option<Job> {
-        if self.open.is_empty() || self.in_flight >= if self.open.is_full() { WINDOW } else { EAGER_BUNDLES } {
-            return None;
-        }
+        let has_room = self.in_flight < if self.open.is_full() { WINDOW } else { EAGER_BUNDLES };
+        (has_room && !self.open.is_empty()).then(|| self.open_job())
+    }
+
+    fn open_job(&mut self) -> Job {
+        let next = Batch::with_capacity(self.open.bytes() + self.open.bytes() / 8);
+        let (batch, outcome) = (std::mem::replace(&mut self.open, next), std::mem::take(&mut self.open_outcome));
+        self.job(batch, outcome)
+    }
+
+    fn job(&mut self, batch: Batch, outcome: Arc<Outcome>) -> Job {
         // A stream cannot go on past a failed bundle, but this one has no name, so another serves as well.
         if self.tail.has_failed() {
             self.tail = Tail::start(StreamId(moloch_crypto::random()));
         }
         self.in_flight += 1;
-        let next = Batch::with_capacity(self.open.bytes() + self.open.bytes() / 8);
-        Some(self.tail.extend(
-            std::mem::replace(&mut self.open, next),
-            Vec::new(),
-            std::mem::take(&mut self.open_outcome),
-        ))
+        self.tail.extend(batch, Vec::new(), outcome)
     }
 }
 

@@ -83,6 +83,11 @@ impl Chunk {
         self.records.is_empty()
     }
 
+    /// The length of all its records together.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The record at `at`, which must be less than [`len`](Chunk::len).
     pub fn record(&self, at: usize) -> Record<'_> {
         let (range, place) = &self.records[at];

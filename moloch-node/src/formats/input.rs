@@ -5,9 +5,8 @@
 use std::io::{self, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 
-use super::{FormatError, frame::Edge};
+use super::{Compression, FormatError, frame::Edge};
 
 /// Reads start small, so that a request with one record clears little memory.
 const FIRST_READ_BYTES: usize = 4 << 10;
@@ -38,12 +37,9 @@ impl<'r> Input<'r> {
         let mut magic = Vec::with_capacity(4);
         reader.by_ref().take(4).read_to_end(&mut magic).map_err(failed)?;
         let whole = Cursor::new(magic.clone()).chain(reader);
-        let (layer, plain): (_, Box<dyn Read + Send + 'r>) = match magic[..] {
-            [0x1f, 0x8b, ..] => ("gzip data", Box::new(MultiGzDecoder::new(whole))),
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                ("zstd data", Box::new(zstd::Decoder::new(whole).map_err(failed)?))
-            }
-            _ => ("input", Box::new(whole)),
+        let (layer, plain): (_, Box<dyn Read + Send + 'r>) = match Compression::of(&magic) {
+            Some(compression) => (compression.layer(), compression.undo(whole).map_err(failed)?),
+            None => ("input", Box::new(whole)),
         };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
         Ok(Input { layer, drops_returns: true, ..Input::raw(text) })

@@ -20,6 +20,7 @@
 
 mod chunk;
 mod clock;
+mod compression;
 mod frame;
 mod input;
 mod json;
@@ -36,6 +37,7 @@ use std::{fmt, io, str::FromStr};
 
 pub use chunk::{Chunk, Mapped, Record, UNPARSED};
 use clap::ValueEnum;
+pub use compression::Compression;
 pub use json::MAX_DEPTH;
 pub use mapping::Mapping;
 use moloch_core::Time;

@@ -1,0 +1,121 @@
+//! A node's HTTP API, stated once for the client and the server.
+//!
+//! Each call of a [`Ledger`](crate::Ledger) is a `POST`, whose body and answer are in the [`Wire`] encoding. A failure
+//! is a status, its kind in the header [`FAILURE_HEADER`], and a sentence of plain text.
+//!
+//! [`Wire`]: crate::codec::Wire
+
+use std::{marker::PhantomData, ops::Range, time::Duration};
+
+use bytes::Bytes;
+use moloch_crypto::Hash;
+
+use crate::{
+    Act, Entry, Error, EventIndex, Head, KeyNumber, LogSize, Page, Refusal, Search, Session, SessionId, StreamBundle,
+    StreamId,
+};
+
+/// The media type of bodies and answers.
+pub const MEDIA_TYPE: &str = "application/octet-stream";
+/// The header that names the kind of a failure.
+pub const FAILURE_HEADER: &str = "moloch-failure";
+/// The longest that a node holds back the answer to [`HEAD`].
+pub const MAX_WAIT: Duration = Duration::from_secs(25);
+
+/// Takes a bundle's own bytes, so that neither side copies them into another encoding, and the size that the caller
+/// knows as `?known=SIZE`. Gives an [`Acknowledgement`](crate::Acknowledgement).
+pub const SUBMIT: &str = "/v1/bundles";
+
+/// A read, which takes a `Question` and gives an `Answer`.
+pub struct Route<Question, Answer> {
+    /// Where it is.
+    pub path: &'static str,
+    /// What it takes and gives, in words.
+    pub summary: &'static str,
+    types: PhantomData<fn(Question) -> Answer>,
+}
+
+macro_rules! routes {
+    ($(#[doc = $summary:literal] $name:ident $path:literal: $question:ty => $answer:ty;)*) => {$(
+        #[doc = $summary]
+        pub const $name: Route<$question, $answer> =
+            Route { path: $path, summary: $summary.trim_ascii(), types: PhantomData };
+    )*};
+}
+
+routes! {
+    /// Takes a known size (u64) and milliseconds (u32). Gives the head once the log is larger, or they have passed.
+    HEAD "/v1/head": (LogSize, u32) => Head;
+    /// Takes an act's number (u64). Gives admin acts from there on.
+    ACTS "/v1/acts": u64 => Vec<Act>;
+    /// Takes a writer (u32), a stream (16 bytes) and a position (u64). Gives the stream's bundle headers from there on.
+    STREAM "/v1/stream": ((KeyNumber, StreamId), u64) => Vec<StreamBundle>;
+    /// Takes an index (u64). Gives the sessions that were opened from there on.
+    SESSIONS "/v1/sessions": EventIndex => Vec<(EventIndex, Session)>;
+    /// Takes a session's id (16 bytes). Gives its wraps.
+    SESSION "/v1/session": SessionId => Session;
+    /// Takes a search. Gives a page of sealed events, their path, and the index at which the next page starts.
+    SEARCH "/v1/search": Search => Page;
+    /// Takes a range of indexes (two u64). Gives those entries of the log.
+    ENTRIES "/v1/entries": Range<u64> => Vec<Entry>;
+    /// Takes a list of ranges and a size (u64). Gives the path from those entries to the root at that size.
+    INCLUSION "/v1/inclusion": (Vec<Range<u64>>, LogSize) => Vec<Hash>;
+    /// Takes two sizes (u64). Gives the proof that the log at the second extends the log at the first.
+    CONSISTENCY "/v1/consistency": (LogSize, LogSize) => Vec<Hash>;
+    /// Takes the index at which a block starts (u64). Gives encoded blocks from there on.
+    BLOCKS "/v1/blocks": EventIndex => Bytes;
+}
+
+/// An error as a node reports it: the status, the kind and the sentence.
+pub fn report(error: &Error) -> (u16, &'static str, String) {
+    let (status, kind) = match error {
+        Error::Input(_) => (400, "input"),
+        Error::Denied(_) => (401, "denied"),
+        Error::Refused(Refusal::NotAllowed(_)) => (403, "not-allowed"),
+        Error::Refused(Refusal::Conflict) => (409, "conflict"),
+        Error::Refused(Refusal::OutOfOrder) => (409, "out-of-order"),
+        Error::Refused(Refusal::StalePolicy) => (409, "stale-policy"),
+        Error::Refused(Refusal::Invalid(_)) => (422, "invalid"),
+        Error::Check(_) => (500, "check"),
+        Error::Unavailable(_) | Error::Io { .. } => (503, "unavailable"),
+        Error::Halted(_) => (503, "halted"),
+        Error::Uncertain(why) => return (503, "uncertain", why.clone()),
+    };
+    (status, kind, error.to_string())
+}
+
+/// The error of this kind, if there is such a kind.
+pub(super) fn reported(kind: &str, why: String) -> Option<Error> {
+    Some(match kind {
+        "input" => Error::Input(why),
+        "denied" => Error::Denied(why),
+        "not-allowed" => Refusal::NotAllowed(why).into(),
+        "conflict" => Refusal::Conflict.into(),
+        "out-of-order" => Refusal::OutOfOrder.into(),
+        "stale-policy" => Refusal::StalePolicy.into(),
+        "invalid" => Refusal::Invalid(why).into(),
+        "check" => Error::Check(why),
+        "unavailable" => Error::Unavailable(why),
+        "halted" => Error::Halted(why),
+        "uncertain" => Error::Uncertain(why),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_error_arrives_as_it_was_sent() {
+        let why = || "why".to_owned();
+        let refusals = [Refusal::Conflict, Refusal::OutOfOrder, Refusal::StalePolicy]
+            .into_iter()
+            .chain([Refusal::NotAllowed, Refusal::Invalid].map(|refusal| refusal(why())));
+        let others = [Error::Input, Error::Check, Error::Denied, Error::Unavailable, Error::Uncertain, Error::Halted];
+        for sent in refusals.map(Error::from).chain(others.map(|error| error(why()))) {
+            let (_, kind, why) = report(&sent);
+            assert_eq!(format!("{:?}", reported(kind, why)), format!("{:?}", Some(sent)));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A chain on other machines, as a [`Ledger`]. It only carries questions and answers: a [`Client`] checks them.
+//!
+//! A call goes to the node that last answered, and on to the others while it finds them unavailable.
+
+pub mod api;
+mod bearer;
+mod endpoint;
+
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+pub use bearer::Bearer;
+use bytes::Bytes;
+pub use endpoint::Endpoint;
+use moloch_crypto::Hash;
+use parking_lot::Mutex;
+
+use crate::{
+    Acknowledgement, Act, Bundle, ChainId, Checked, Client, Entry, Error, EventIndex, Head, Key, KeyNumber, Ledger,
+    LogSize, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, Time, Trust, codec::Wire,
+};
+
+/// The nodes of one chain, and the keys in whose name they are read.
+pub struct Remote {
+    nodes: Choice<Endpoint>,
+    credentials: Choice<Credential>,
+    chain: ChainId,
+}
+
+struct Credential {
+    key: Arc<Key>,
+    /// The newest bearer, and when it was issued.
+    bearer: Mutex<Option<(Time, Arc<str>)>>,
+}
+
+/// Alternatives, of which the last to serve is tried first.
+struct Choice<T> {
+    all: Vec<T>,
+    preferred: AtomicUsize,
+}
+
+impl Remote {
+    /// Reads are in the name of the first of `keys` that the chain lists, whatever its role. Nothing is sent yet.
+    pub fn new(nodes: Vec<Endpoint>, chain: ChainId, keys: Vec<Arc<Key>>) -> Result<Remote> {
+        let credentials = keys.into_iter().map(|key| Credential { key, bearer: Mutex::default() }).collect();
+        Ok(Remote {
+            nodes: Choice::new(nodes).ok_or_else(|| Error::Input("there is no node to connect to".into()))?,
+            credentials: Choice::new(credentials).ok_or_else(|| {
+                Error::Denied("a node answers only to a key that its chain lists, and there is none at hand".into())
+            })?,
+            chain,
+        })
+    }
+
+    fn read<Question: Wire, Answer: Wire>(
+        &self,
+        route: api::Route<Question, Answer>,
+        ask: &Question,
+    ) -> Result<Answer> {
+        let body = ask.encode();
+        let from = |node: &Endpoint| {
+            let post = |credential: &Credential| node.post(route.path, Some(&credential.bearer(self.chain)), &body);
+            let attempt = || self.credentials.first(post, |error| matches!(error, Error::Denied(_)));
+            // The connection may have been closed just as it was used again.
+            attempt().or_else(|error| if let Error::Uncertain(_) = error { attempt() } else { Err(error) })
+        };
+        match self.nodes.first(from, is_passing) {
+            Ok(answer) => Answer::decode(&answer).checking("the node's answer is malformed"),
+            Err(Error::Uncertain(why)) => Err(Error::Unavailable(why)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Client {
+    /// Connects to one node with any key that the chain lists. For several, or another authority, see [`Remote`].
+    pub fn connect(url: &str, trust: impl Into<Arc<Trust>>, key: Arc<Key>) -> Result<Client> {
+        let trust = trust.into();
+        Client::new(Arc::new(Remote::new(vec![Endpoint::new(url, None)?], trust.chain(), vec![key])?), trust)
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    matches!(error, Error::Unavailable(_) | Error::Uncertain(_) | Error::Halted(_))
+}
+
+impl Credential {
+    fn bearer(&self, chain: ChainId) -> Arc<str> {
+        let (mut bearer, now) = (self.bearer.lock(), Time::now());
+        bearer.take_if(|(issued, _)| Bearer::is_stale(*issued, now));
+        bearer.get_or_insert_with(|| (now, Bearer::issue(chain, &self.key, now).into())).1.clone()
+    }
+}
+
+impl<T> Choice<T> {
+    fn new(all: Vec<T>) -> Option<Choice<T>> {
+        (!all.is_empty()).then(|| Choice { all, preferred: AtomicUsize::new(0) })
+    }
+
+    /// The first outcome that is no reason to move on, or else the first error.
+    fn first<R>(&self, mut attempt: impl FnMut(&T) -> Result<R>, move_on: impl Fn(&Error) -> bool) -> Result<R> {
+        let (preferred, mut first_error) = (self.preferred.load(Relaxed), None);
+        for at in (preferred..self.all.len()).chain(0..preferred) {
+            match attempt(&self.all[at]) {
+                Err(error) if move_on(&error) => drop(first_error.get_or_insert(error)),
+                outcome => {
+                    self.preferred.store(at, Relaxed);
+                    return outcome;
+                }
+            }
+        }
+        Err(first_error.expect("a choice is never empty"))
+    }
+}
+
+impl Ledger for Remote {
+    fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
+        let started = Instant::now();
+        loop {
+            let left = wait.saturating_sub(started.elapsed());
+            let head = self.read(api::HEAD, &(known, left.min(api::MAX_WAIT).as_millis() as u32))?;
+            if head.header.size() != known || left <= api::MAX_WAIT {
+                return Ok(head);
+            }
+        }
+    }
+
+    fn acts(&self, from: u64) -> Result<Vec<Act>> {
+        self.read(api::ACTS, &from)
+    }
+
+    fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
+        let (path, mut doubt) = (format!("{}?known={known}", api::SUBMIT), None);
+        let to = |node: &Endpoint| {
+            node.post(&path, None, bundle.bytes()).inspect_err(|error| {
+                if let Error::Uncertain(_) = error {
+                    doubt = Some(error.clone());
+                }
+            })
+        };
+        match self.nodes.first(to, is_passing) {
+            Ok(answer) => Acknowledgement::decode(&answer).checking("the node's receipt is malformed"),
+            // A bundle that landed is never refused. Any other error says nothing of what an earlier node did.
+            Err(refused @ Error::Refused(_)) => Err(refused),
+            Err(error) => Err(doubt.unwrap_or(error)),
+        }
+    }
+
+    fn stream(&self, writer: KeyNumber, stream: StreamId, from: u64) -> Result<Vec<StreamBundle>> {
+        self.read(api::STREAM, &((writer, stream), from))
+    }
+
+    fn sessions(&self, from: EventIndex) -> Result<Vec<(EventIndex, Session)>> {
+        self.read(api::SESSIONS, &from)
+    }
+
+    fn session(&self, id: SessionId) -> Result<Session> {
+        self.read(api::SESSION, &id)
+    }
+
+    fn search(&self, search: &Search) -> Result<Page> {
+        self.read(api::SEARCH, search)
+    }
+
+    fn entries(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        self.read(api::ENTRIES, &indexes)
+    }
+
+    fn inclusion(&self, indexes: &[Range<u64>], within: LogSize) -> Result<Vec<Hash>> {
+        self.read(api::INCLUSION, &(indexes.to_vec(), within))
+    }
+
+    fn consistency(&self, old: LogSize, new: LogSize) -> Result<Vec<Hash>> {
+        self.read(api::CONSISTENCY, &(old, new))
+    }
+
+    fn blocks(&self, from: EventIndex) -> Result<Bytes> {
+        self.read(api::BLOCKS, &from)
+    }
+}

@@ -1,0 +1,132 @@
+//! `moloch.toml`: how a home's node and gateway run. Every setting has a safe default, so the file may be missing.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZero,
+    path::PathBuf,
+    time::Duration,
+};
+
+use moloch_core::{Error, Home, Result, files};
+use serde::{Deserialize, de::DeserializeOwned};
+
+/// The whole file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// For `moloch node`.
+    pub node: NodeConfig,
+    /// For a gateway, alone or in the node.
+    pub gateway: GatewayConfig,
+    /// For both.
+    pub tls: TlsConfig,
+    /// For both.
+    pub limits: Limits,
+    /// For both.
+    pub public: Public,
+}
+
+/// The table `[node]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeConfig {
+    /// Where it listens.
+    pub listen: SocketAddr,
+}
+
+/// The table `[gateway]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GatewayConfig {
+    /// Where it listens when it runs alone.
+    pub listen: SocketAddr,
+    /// Where it takes syslog over TCP, which must be on loopback.
+    pub syslog: Option<SocketAddr>,
+    /// Where it takes syslog over TLS, from senders with a token's certificate.
+    pub syslog_tls: Option<SocketAddr>,
+    /// The policy that it seals under, in place of the chain's default.
+    pub policy: Option<String>,
+    /// The zone of times that name none, in place of UTC.
+    pub zone: Option<String>,
+}
+
+/// The table `[tls]`: either names, or a certificate and its key.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsConfig {
+    /// The host names and addresses that the home's own authority certifies.
+    pub names: Vec<String>,
+    /// A certificate chain in PEM.
+    pub cert: Option<PathBuf>,
+    /// Its private key in PEM.
+    pub key: Option<PathBuf>,
+}
+
+/// The table `[limits]`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The most HTTP connections at once.
+    pub connections: NonZero<u16>,
+    /// The most memory for requests and answers under way.
+    pub memory_mib: NonZero<u16>,
+    /// How long a connection may be silent when it is its turn to send.
+    pub silence_seconds: NonZero<u16>,
+}
+
+/// The table `[public]`: what anyone may fetch from beyond loopback.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Public {
+    /// Checkpoints, tiles and the status, which show how many events there are and nothing of them.
+    pub log: bool,
+    /// The metrics.
+    pub metrics: bool,
+}
+
+impl Default for NodeConfig {
+    fn default() -> NodeConfig {
+        NodeConfig { listen: (Ipv4Addr::LOCALHOST, 7480).into() }
+    }
+}
+
+impl Default for GatewayConfig {
+    fn default() -> GatewayConfig {
+        let listen = (Ipv4Addr::LOCALHOST, 7481).into();
+        GatewayConfig { listen, syslog: None, syslog_tls: None, policy: None, zone: None }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        let [connections, memory_mib, silence_seconds] =
+            [2048, 512, 10].map(|limit| NonZero::new(limit).expect("none is zero"));
+        Limits { connections, memory_mib, silence_seconds }
+    }
+}
+
+impl Limits {
+    pub(crate) fn silence(&self) -> Duration {
+        Duration::from_secs(self.silence_seconds.get().into())
+    }
+}
+
+impl Config {
+    /// Reads a home's file, in which paths start from the home.
+    pub fn of(home: &Home) -> Result<Config> {
+        let path = home.path().join("moloch.toml");
+        let mut config: Config = if path.exists() { files::parse(&path, from_toml)? } else { Config::default() };
+        for file in config.tls.cert.iter_mut().chain(&mut config.tls.key) {
+            *file = home.path().join(&file);
+        }
+        Ok(config)
+    }
+}
+
+/// Parses TOML, and names the line in any complaint.
+pub(crate) fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        Error::Input(format!("line {}: {}", before.filter(|byte| *byte == b'\n').count() + 1, error.message()))
+    })
+}

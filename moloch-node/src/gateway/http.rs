@@ -1,0 +1,153 @@
+//! The gateway's routes: each shipper's own protocol around the one way in.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{Query, Request, State},
+    http::{HeaderMap, HeaderName, StatusCode, Uri, header},
+    response::{IntoResponse, Response},
+};
+use base64::prelude::*;
+use moloch_core::Error;
+use serde_json::json;
+
+use super::{
+    Gateway,
+    decode::{self, MAX_BODY_BYTES},
+    intake::{Delivery, Tally, unwritten},
+    tokens::Credential,
+};
+use crate::{
+    formats::{Format, Mapping, Options},
+    net::{Access, Fault, JSON, Operation, Routes, TEXT},
+};
+
+const PROTOBUF: &str = "application/x-protobuf";
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const ONCE: [&str; 3] = ["header", "Idempotency-Key", "With the same token and body, records nothing a second time."];
+
+const EVENTS: Operation = Operation {
+    path: "/v1/events",
+    summary: "Records a log in any format that `moloch import` reads, a Kubernetes EventList included.",
+    access: Access::Token,
+    takes: &[JSON, "application/x-ndjson", "text/csv", TEXT],
+    gives: JSON,
+    parameters: &[
+        ONCE,
+        ["query", "format", "The format, in place of recognising it."],
+        ["query", "map", "FIELD=SOURCE, for other JSON or CSV. It may be repeated."],
+        ["query", "zone", "The zone of times that name none."],
+        ["query", "year", "The year of the first record, for times that name none."],
+    ],
+};
+
+impl Gateway {
+    pub fn routes(self: &Arc<Self>) -> Routes {
+        let post = |path, summary, takes| Operation { path, summary, takes, parameters: &[ONCE], ..EVENTS };
+        let logs = post("/v1/logs", "OTLP/HTTP logs. The answer has the request's media type.", &[PROTOBUF, JSON]);
+        let mut routes = Routes::new().add(EVENTS, events).add(logs, otlp);
+        for path in ["/services/collector", "/services/collector/event", "/services/collector/event/1.0"] {
+            let handler = |gateway, request| hec(gateway, request, Some(Format::Hec));
+            routes = routes.add(post(path, "Splunk HEC events.", &[JSON]), handler);
+        }
+        for path in ["/services/collector/raw", "/services/collector/raw/1.0"] {
+            routes =
+                routes.add(post(path, "Splunk HEC lines.", &[TEXT]), |gateway, request| hec(gateway, request, None));
+        }
+        for path in ["/services/collector/health", "/services/collector/health/1.0"] {
+            let healthy = async || Json(json!({"text": "HEC is healthy", "code": 17}));
+            routes = routes.add(Operation::get(path, "Splunk HEC's health check.", Access::Open, JSON), healthy);
+        }
+        routes.with_state(self.clone())
+    }
+
+    /// Checks the token before it reads any of the body.
+    async fn take(
+        self: &Arc<Self>,
+        request: Request,
+        is_protobuf: bool,
+        options: impl FnOnce(&Uri) -> Result<Options, Fault>,
+    ) -> Result<Tally, Fault> {
+        let (head, body) = request.into_parts();
+        let token = credential(&head.headers).map(|shown| self.tokens.name(shown)).transpose().map_err(unwritten)?;
+        let token =
+            token.flatten().ok_or_else(|| Error::Denied("this takes a token from `moloch token new`".into()))?;
+        let compression = decode::named(text(&head.headers, header::CONTENT_ENCODING))?;
+        let key = head.headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
+        let (idempotency_key, options) = (key.map(|key| key.as_bytes().to_vec()), options(&head.uri)?);
+        // Its headers pin the connection's buffer, which could not be used again for the body.
+        drop(head);
+        let (body, lease) = self.front.receive(body, MAX_BODY_BYTES).await?;
+        self.deliver(Delivery { token, body, lease, compression, is_protobuf, options, idempotency_key }).await
+    }
+
+    fn options_in(&self, uri: &Uri) -> Result<Options, Fault> {
+        let (mut options, mut flags) = (self.options.clone(), Vec::new());
+        for (name, value) in Query::<Vec<(String, String)>>::try_from_uri(uri).map_err(Fault::input)?.0 {
+            match name.as_str() {
+                "format" => options.format = Some(value.parse().map_err(Fault::input)?),
+                "zone" => options.zone = Some(super::zone(&value)?),
+                "year" => options.year = Some(value.parse().map_err(|_| Fault::input("the year is not a number"))?),
+                "map" => flags.push(value),
+                // Shippers add their own: Kubernetes sends `timeout`.
+                _ => {}
+            }
+        }
+        options.mapping = (!flags.is_empty()).then(|| Mapping::from_flags(&flags)).transpose().map_err(Fault::input)?;
+        Ok(options)
+    }
+}
+
+async fn events(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Json<Tally>, Fault> {
+    gateway.take(request, false, |uri| gateway.options_in(uri)).await.map(Json)
+}
+
+/// `google.rpc.Status`, as OTLP reports a failure.
+#[derive(prost::Message)]
+struct Status {
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+async fn otlp(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let is_protobuf = text(request.headers(), header::CONTENT_TYPE).contains("protobuf");
+    let options = |_: &Uri| Ok(Options { format: Some(Format::Otlp), ..gateway.options.clone() });
+    let protobuf = |bytes: Vec<u8>| ([(header::CONTENT_TYPE, PROTOBUF)], bytes);
+    match gateway.take(request, is_protobuf, options).await.map_err(|fault| (fault.message.clone(), fault)) {
+        Ok(_) if is_protobuf => protobuf(Vec::new()).into_response(),
+        Ok(_) => Json(json!({})).into_response(),
+        Err((message, fault)) if is_protobuf => {
+            fault.answer(protobuf(prost::Message::encode_to_vec(&Status { message })))
+        }
+        Err((message, fault)) => fault.answer(Json(json!({"message": message}))),
+    }
+}
+
+async fn hec(State(gateway): State<Arc<Gateway>>, request: Request, format: Option<Format>) -> Response {
+    let Err(fault) = gateway.take(request, false, |_| Ok(Options { format, ..gateway.options.clone() })).await else {
+        return Json(json!({"text": "Success", "code": 0})).into_response();
+    };
+    let code = match fault.status {
+        StatusCode::UNAUTHORIZED => 3,
+        StatusCode::SERVICE_UNAVAILABLE | StatusCode::REQUEST_TIMEOUT => 9,
+        _ => 6,
+    };
+    let body = Json(json!({"text": fault.message, "code": code}));
+    fault.answer(body)
+}
+
+/// The token after `Bearer` or `Splunk`, or the password of `Basic`, for shippers that can send nothing else.
+fn credential(headers: &HeaderMap) -> Option<Credential> {
+    let (scheme, shown) = text(headers, header::AUTHORIZATION).split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        let pair = BASE64_STANDARD.decode(shown.trim()).ok()?;
+        return pair.splitn(2, |byte| *byte == b':').nth(1).map(Credential::bearer);
+    }
+    let is_known = ["bearer", "splunk"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    is_known.then(|| Credential::bearer(shown.trim().as_bytes()))
+}
+
+fn text(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}

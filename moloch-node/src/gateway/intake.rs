@@ -1,0 +1,178 @@
+//! From a request's body to receipts. The whole body is cut into records first, so a refusal has written nothing.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use moloch_core::{Batch, Error, Event, Pending, Refusal, Writer, limits::MAX_ATTRIBUTES};
+use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Gateway, decode};
+use crate::{
+    formats::{Chunk, Compression, Options, Splitter},
+    net::{Fault, Lease, blocking},
+};
+
+/// The attribute that names an event's token. The gateway alone sets it.
+pub const TOKEN_ATTRIBUTE: &str = "gateway.token";
+
+/// Shippers give up after 30 seconds, and some then drop what they sent.
+const ANSWER_TIME: Duration = Duration::from_secs(20);
+/// Up to here, mapping a body costs less than handing it to another thread.
+const INLINE_BYTES: usize = 16 << 10;
+/// More could not be written within the time for an answer, and would be sent again for ever.
+const MAX_RECORDS: usize = 1 << 20;
+/// What a chunk keeps beside each record, and what an event takes beside the text that it borrows.
+const RECORD_BYTES: usize = 48;
+const EVENT_BYTES: usize = 512;
+
+/// A request that has been admitted.
+pub(super) struct Delivery {
+    pub token: Arc<str>,
+    pub body: Vec<u8>,
+    pub lease: Lease,
+    pub compression: Option<Compression>,
+    pub is_protobuf: bool,
+    pub options: Options,
+    pub idempotency_key: Option<Vec<u8>>,
+}
+
+/// What became of a request's records.
+#[derive(Default, Serialize)]
+pub(super) struct Tally {
+    recorded: usize,
+    /// How many of those could not be mapped, and why the first could not.
+    unparsed: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<String>,
+}
+
+impl Gateway {
+    pub(super) async fn deliver(self: &Arc<Self>, delivery: Delivery) -> Result<Tally, Fault> {
+        let (deadline, Delivery { body, compression, .. }) = (Instant::now() + ANSWER_TIME, &delivery);
+        let is_small = body.len() <= INLINE_BYTES && compression.or(Compression::of(body)).is_none();
+        let recorded = if is_small && !delivery.is_protobuf && delivery.idempotency_key.is_none() {
+            timeout_at(deadline, self.record_few(delivery)).await
+        } else {
+            let turn = timeout_at(deadline - ANSWER_TIME / 2, self.bulk_turns.clone().acquire_owned()).await;
+            let (turn, gateway) = (turn.map_err(|_| Fault::unavailable("the gateway is too busy"))?, self.clone());
+            timeout_at(deadline, blocking(move || gateway.record_many(delivery, deadline).inspect(|_| drop(turn))))
+                .await
+        };
+        recorded.unwrap_or_else(|_| Err(late())).inspect(|tally| self.count(tally))
+    }
+
+    /// Events of many requests share a bundle, and no thread waits for it.
+    async fn record_few(&self, mut delivery: Delivery) -> Result<Tally, Fault> {
+        let (mut tally, mut pending) = (Tally::default(), Vec::new());
+        for chunk in split(&delivery.body, &delivery.options, &mut delivery.lease)? {
+            for at in 0..chunk.len() {
+                let event = tally.event(&chunk, at, &delivery.token);
+                pending.push(self.writer.record_async(&event).await.map_err(unwritten)?);
+            }
+        }
+        for receipt in pending {
+            receipt.await.map_err(unwritten)?;
+        }
+        Ok(tally)
+    }
+
+    /// The request has bundles of its own, which it fills without a lock.
+    fn record_many(&self, delivery: Delivery, deadline: Instant) -> Result<Tally, Fault> {
+        let Delivery { token, body, mut lease, compression, is_protobuf, options, idempotency_key } = delivery;
+        let body = decode::plain(body, compression, &mut lease)?;
+        let body = if is_protobuf { decode::protobuf(&body, &mut lease)? } else { body };
+        let (chunks, mut tally) = (split(&body, &options, &mut lease)?, Tally::default());
+
+        if let Some(key) = idempotency_key.filter(|_| !chunks.is_empty()) {
+            lease.grow(EVENT_BYTES * chunks.iter().map(Chunk::len).sum::<usize>())?;
+            let records = chunks.iter().flat_map(|chunk| (0..chunk.len()).map(move |at| (chunk, at)));
+            let events: Vec<Event> = records.map(|(chunk, at)| tally.event(chunk, at, &token)).collect();
+            // One sender's keys say nothing of another's.
+            return match self.writer.append_all_once(&[token.as_bytes(), b"\0", &key].concat(), &body, &events) {
+                Ok(_) => Ok(tally),
+                Err(Error::Refused(Refusal::Conflict)) => {
+                    Err(Fault::input("this Idempotency-Key was used for another body")
+                        .with_status(StatusCode::CONFLICT))
+                }
+                Err(error) => Err(unwritten(error)),
+            };
+        }
+        drop(body);
+        let mut pending = Vec::new();
+        for chunk in chunks {
+            // The sender has been told to try again, so more would only be written twice.
+            if Instant::now() > deadline {
+                return Err(late());
+            }
+            pending.extend(tally.send(&self.writer, &chunk, 0..chunk.len(), &token).into_iter().map(|(_, sent)| sent));
+        }
+        pending.into_iter().try_for_each(|sent| sent.wait().map(drop)).map(|()| tally).map_err(unwritten)
+    }
+
+    pub(super) fn count(&self, tally: &Tally) {
+        self.front.metrics.gateway_events.add(tally.recorded);
+        self.front.metrics.gateway_unparsed.add(tally.unparsed);
+    }
+}
+
+impl Tally {
+    /// The event of a record, marked with its token.
+    fn event<'a>(&mut self, chunk: &'a Chunk, at: usize, token: &'a str) -> Event<'a> {
+        let (mapped, record) = (chunk.map(at), chunk.record(at));
+        self.recorded += 1;
+        if let Some(problem) = mapped.problem {
+            self.unparsed += 1;
+            self.problem.get_or_insert_with(|| format!("line {}: {problem}", record.line));
+        }
+        let (mut event, given) = (mapped.event, |event: &Event| event.attributes.len());
+        let before = given(&event);
+        event.attributes.retain(|(name, _)| name != TOKEN_ATTRIBUTE);
+        event.attributes.truncate(MAX_ATTRIBUTES - 1);
+        // An attribute that had to make way can still be read in the record.
+        if given(&event) < before {
+            event.metadata = record.bytes.into();
+        }
+        event.attribute(TOKEN_ATTRIBUTE, token)
+    }
+
+    /// Sends records in as few bundles as hold them, and gives the records of each.
+    pub fn send(
+        &mut self,
+        writer: &Writer,
+        chunk: &Chunk,
+        records: Range<usize>,
+        token: &str,
+    ) -> Vec<(Range<usize>, Pending)> {
+        let (mut batch, mut sent) = (Batch::with_capacity(chunk.bytes() + chunk.bytes() / 4), Vec::new());
+        for at in records.clone() {
+            batch.push(&self.event(chunk, at, token)).expect("a mapped event is valid, and has room for the token");
+            if batch.is_full() || at + 1 == records.end {
+                sent.push((at + 1 - batch.len()..at + 1, writer.record_batch(std::mem::take(&mut batch))));
+            }
+        }
+        sent
+    }
+}
+
+fn split(body: &[u8], options: &Options, lease: &mut Lease) -> Result<Vec<Chunk>, Fault> {
+    let (mut splitter, mut chunks, mut records) = (Splitter::open(body, options).map_err(Fault::input)?, Vec::new(), 0);
+    while let Some(chunk) = splitter.next_chunk().map_err(Fault::input)? {
+        records += chunk.len();
+        if records > MAX_RECORDS {
+            return Err(Fault::too_large(format!("the body has more than {MAX_RECORDS} records")));
+        }
+        lease.grow(chunk.bytes() + RECORD_BYTES * chunk.len())?;
+        chunks.push(chunk);
+    }
+    Ok(chunks)
+}
+
+/// No failure to write is the sender's fault, and any status but 503 would make some sender drop its records.
+pub(super) fn unwritten(error: Error) -> Fault {
+    Fault::from(error).with_status(StatusCode::SERVICE_UNAVAILABLE)
+}
+
+fn late() -> Fault {
+    Error::Uncertain("the chain has not given every receipt in time".into()).into()
+}

@@ -1,0 +1,207 @@
+//! Syslog over TCP (RFC 6587) on loopback, and over TLS (RFC 5425) from senders that hold a token's certificate.
+//!
+//! Syslog has no acknowledgement, so what has been read is never given up. While the chain is unavailable the gateway
+//! stops reading, and the sender's own queue fills.
+
+use std::{
+    io::{self, Read},
+    net::SocketAddr,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use moloch_core::{Error, Result};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme,
+    client::danger::HandshakeSignatureValid,
+    crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs},
+    pki_types::{CertificateDer, UnixTime},
+    server::danger::{ClientCertVerified, ClientCertVerifier},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    runtime::Handle,
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Gateway, Tokens, intake::Tally, tokens::Credential};
+use crate::{
+    config::GatewayConfig,
+    formats::{Chunk, Splitter},
+    net::{Service, Stop, blocking, is_loopback, may_log},
+};
+
+/// How long the same bundle is sent again, which lands it exactly once.
+pub(super) const PATIENCE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// Each takes a thread, and up to a few MiB.
+const MAX_CONNECTIONS: usize = 200;
+/// At a stop, a connection is read until it has been quiet for the first of these, and at most for the second.
+const LAST_WORDS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(10)];
+/// Marks events from plain TCP. No token can have this name.
+const LOOPBACK_SENDER: &str = "(loopback)";
+
+impl Gateway {
+    pub fn serve_syslog(self: Arc<Self>, service: &mut Service, config: &GatewayConfig) -> Result<()> {
+        if let Some(address) = config.syslog {
+            if !is_loopback(address) {
+                return Err(Error::Input(format!(
+                    "{address} is beyond loopback, so syslog takes TLS: use --syslog-tls"
+                )));
+            }
+            let bound = self.listen(service, address, None)?;
+            service.announce("tcp", bound);
+        }
+        if let Some(address) = config.syslog_tls {
+            let unset = || Error::Input("--syslog-tls takes --tls-name HOST, or --tls-cert and --tls-key".into());
+            let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+            let senders = Arc::new(Senders { tokens: self.tokens.clone(), algorithms });
+            let tls = service.identity.as_ref().ok_or_else(unset)?.acceptor_for(senders)?;
+            let bound = self.listen(service, address, Some(tls))?;
+            service.announce("tls", bound);
+        }
+        Ok(())
+    }
+
+    fn listen(
+        self: &Arc<Self>,
+        service: &Service,
+        address: SocketAddr,
+        tls: Option<TlsAcceptor>,
+    ) -> Result<SocketAddr> {
+        let (gateway, places) = (self.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        service.listen(address, move |stream, peer, stop| {
+            let Ok(place) = places.clone().try_acquire_owned() else {
+                may_log().then(|| tracing::warn!(peer = %peer.0, "too many syslog connections"));
+                return None;
+            };
+            let (gateway, tls) = (gateway.clone(), tls.clone());
+            Some(async move {
+                let _place = place;
+                let Some(tls) = tls else { return gateway.receive(stream, None, stop).await };
+                if let Some(stream) = gateway.front.handshake(&tls, stream, peer).await
+                    && let Some([certificate, ..]) = stream.get_ref().1.peer_certificates()
+                {
+                    let credential = Credential::certificate(certificate);
+                    gateway.receive(stream, Some(credential), stop).await;
+                }
+            })
+        })
+    }
+
+    async fn receive(self: Arc<Self>, stream: impl Duplex, credential: Option<Credential>, stop: Stop) {
+        let connection = Connection { stream, runtime: Handle::current(), stop: stop.clone(), closes: None };
+        let work = move || {
+            let mut splitter = Splitter::syslog_stream(connection, &self.options);
+            // An error is the end of the connection, and comes after all that it carried.
+            while let Ok(Some(chunk)) = splitter.next_chunk() {
+                match credential.map_or(Ok(Some(LOOPBACK_SENDER.into())), |shown| self.tokens.name(shown))? {
+                    Some(token) => self.persist(&chunk, &token),
+                    None => return Err(Error::Denied("its token was revoked".into()).into()),
+                }
+            }
+            Ok(())
+        };
+        if let Err(fault) = blocking(work).await {
+            tracing::warn!(why = fault.message, "closed a syslog connection");
+        }
+        drop(stop);
+    }
+
+    /// Returns only once every record has its receipt.
+    fn persist(&self, chunk: &Chunk, token: &str) {
+        let mut tally = Tally::default();
+        let mut sent = tally.send(&self.patient_writer, chunk, 0..chunk.len(), token);
+        while let Some((records, receipt)) = sent.pop() {
+            if let Err(cause) = receipt.wait() {
+                may_log().then(|| tracing::error!(%cause, "cannot record syslog messages, and will try again"));
+                thread::sleep(Duration::from_secs(1));
+                sent.extend(Tally::default().send(&self.patient_writer, chunk, records, token));
+            }
+        }
+        self.count(&tally);
+    }
+}
+
+trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static> Duplex for Stream {}
+
+/// A connection as the splitter reads it, blocking.
+struct Connection<Stream> {
+    stream: Stream,
+    runtime: Handle,
+    stop: Stop,
+    /// When reading ends in any case, once a stop was asked for.
+    closes: Option<Instant>,
+}
+
+impl<Stream: Duplex> Read for Connection<Stream> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Connection { stream, runtime, stop, closes } = self;
+        runtime.block_on(async {
+            if closes.is_none() {
+                tokio::select! {
+                    biased;
+                    () = stop.asked() => {}
+                    read = stream.read(buffer) => return read,
+                }
+                // Closing our side tells the sender to keep the rest. What it has sent already is still read.
+                drop(timeout_at(Instant::now() + LAST_WORDS[0], stream.shutdown()).await);
+            }
+            let (now, [quiet, longest]) = (Instant::now(), LAST_WORDS);
+            match now < *closes.get_or_insert(now + longest) {
+                true => timeout_at(now + quiet, stream.read(buffer)).await.unwrap_or(Ok(0)),
+                false => Ok(0),
+            }
+        })
+    }
+}
+
+/// Admits whoever holds the key of a token's very certificate. No authority is involved.
+#[derive(Debug)]
+struct Senders {
+    tokens: Arc<Tokens>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ClientCertVerifier for Senders {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        match self.tokens.name(Credential::certificate(certificate)) {
+            Ok(Some(_)) => Ok(ClientCertVerified::assertion()),
+            _ => Err(CertificateError::ApplicationVerificationFailure.into()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

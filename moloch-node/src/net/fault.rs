@@ -1,0 +1,58 @@
+//! Why a request was not served. A message never quotes a token, a record or a search term.
+
+use axum::{
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use moloch_core::{Error, remote::api};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub status: StatusCode,
+    pub kind: &'static str,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn input(message: impl ToString) -> Fault {
+        Error::Input(message.to_string()).into()
+    }
+
+    pub fn unavailable(message: impl ToString) -> Fault {
+        Error::Unavailable(message.to_string()).into()
+    }
+
+    pub fn too_large(message: impl ToString) -> Fault {
+        Fault::input(message).with_status(StatusCode::PAYLOAD_TOO_LARGE)
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Fault {
+        Fault { status, ..self }
+    }
+
+    /// The answer, with a body in the form that the sender's protocol asks for.
+    pub fn answer(self, body: impl IntoResponse) -> Response {
+        let mut response = (self.status, [(api::FAILURE_HEADER, self.kind)], body).into_response();
+        response.headers_mut().extend(match self.status {
+            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            _ => None,
+        });
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        let (status, kind, message) = api::report(&error);
+        Fault { status: StatusCode::from_u16(status).expect("the API has only valid statuses"), kind, message }
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        let line = format!("{}\n", self.message);
+        self.answer(line)
+    }
+}

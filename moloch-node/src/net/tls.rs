@@ -1,0 +1,139 @@
+//! TLS by rustls, which chooses X25519MLKEM768 whenever the peer offers it.
+//!
+//! A home can be its own certificate authority. Only the authority is kept, so that clients go on trusting it when
+//! the names change; the server's certificate is made anew at each start.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use moloch_core::{Error, Home, Result, files};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    server::{NoClientAuth, danger::ClientCertVerifier},
+};
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use zeroize::Zeroizing;
+
+use super::{Front, Peer, may_log};
+use crate::config::TlsConfig;
+
+/// A server's certificates and key.
+pub(crate) struct Identity {
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+}
+
+/// Where a home keeps the certificate that its clients are to trust.
+pub(crate) fn authority_path(home: &Home) -> PathBuf {
+    home.path().join("ca.pem")
+}
+
+impl Identity {
+    /// None if TLS is not set up.
+    pub fn of(home: &Home, config: &TlsConfig) -> Result<Option<Identity>> {
+        match (&config.names[..], &config.cert, &config.key) {
+            ([], None, None) => Ok(None),
+            ([], Some(cert), Some(key)) => Identity::read(cert, key).map(Some),
+            (names, None, None) => Identity::issue(home, names).map(Some),
+            _ => Err(Error::Input("TLS takes either names, or a certificate and its key".into())),
+        }
+    }
+
+    fn read(cert: &Path, key: &Path) -> Result<Identity> {
+        let chain = |pem: &str| {
+            let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+            chain.filter(|chain| !chain.is_empty()).ok_or_else(|| Error::Input("not a certificate in PEM".into()))
+        };
+        let private = |pem: &str| {
+            PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| Error::Input("not a private key in PEM".into()))
+        };
+        Ok(Identity { chain: files::parse(cert, chain)?, key: files::parse(key, private)? })
+    }
+
+    fn issue(home: &Home, names: &[String]) -> Result<Identity> {
+        if let Some(name) = names.iter().find(|name| ServerName::try_from(name.trim_start_matches("*.")).is_err()) {
+            return Err(Error::Input(format!("{name:?} is not a host name or an address: give it without a port")));
+        }
+        let mut params = named(&names[0], ExtendedKeyUsagePurpose::ServerAuth);
+        params.subject_alt_names = CertificateParams::new(names).map_err(unusable)?.subject_alt_names;
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate().map_err(unusable)?;
+        let certificate = params.signed_by(&key, &authority(home)?).map_err(unusable)?;
+        Ok(Identity { chain: vec![certificate.into()], key: key.into() })
+    }
+
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        self.acceptor_for(Arc::new(NoClientAuth))
+    }
+
+    pub fn acceptor_for(&self, clients: Arc<dyn ClientCertVerifier>) -> Result<TlsAcceptor> {
+        let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().map_err(unusable)?;
+        let config =
+            builder.with_client_cert_verifier(clients).with_single_cert(self.chain.clone(), self.key.clone_key());
+        // A sender that never reads would leave a ticket unread, and so reset its connection on closing it.
+        config.map_err(unusable).map(|mut config| {
+            config.send_tls13_tickets = 0;
+            Arc::new(config).into()
+        })
+    }
+}
+
+impl Front {
+    pub async fn handshake(&self, tls: &TlsAcceptor, stream: TcpStream, peer: Peer) -> Option<TlsStream<TcpStream>> {
+        let accepted = timeout(self.limits.silence(), tls.accept(stream)).await.ok()?;
+        let failed = |cause: &_| {
+            if may_log() {
+                tracing::warn!(peer = %peer.0, %cause, "a TLS handshake failed");
+            }
+        };
+        accepted.inspect_err(failed).ok()
+    }
+}
+
+/// A new certificate for a client, which vouches for itself, and the PEM of it and its key.
+pub(crate) fn client_certificate(name: &str) -> Result<(CertificateDer<'static>, Zeroizing<String>)> {
+    let key = KeyPair::generate().map_err(unusable)?;
+    let certificate = named(name, ExtendedKeyUsagePurpose::ClientAuth).self_signed(&key).map_err(unusable)?;
+    let pem = Zeroizing::new(certificate.pem() + &key.serialize_pem());
+    Ok((certificate.into(), pem))
+}
+
+/// The home's authority, which is made the first time.
+fn authority(home: &Home) -> Result<Issuer<'static, KeyPair>> {
+    let (key_path, path) = (home.key_directory().join("ca-key.pem"), authority_path(home));
+    let is_new = !key_path.exists();
+    if is_new {
+        files::create_directory(&home.key_directory())?;
+        let pem = Zeroizing::new(KeyPair::generate().map_err(unusable)?.serialize_pem());
+        files::create(&key_path, pem.as_bytes(), files::PRIVATE)?;
+    }
+    let key = files::parse(&key_path, |pem| KeyPair::from_pem(pem).map_err(unusable))?;
+    let mut params = named("Moloch authority", ExtendedKeyUsagePurpose::ServerAuth);
+    (params.is_ca, params.key_usages) =
+        (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+    if is_new || !path.exists() {
+        files::replace(&path, params.self_signed(&key).map_err(unusable)?.pem().as_bytes(), files::PUBLIC)?;
+    }
+    Ok(Issuer::new(params, key))
+}
+
+fn named(name: &str, purpose: ExtendedKeyUsagePurpose) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.extended_key_usages = vec![purpose];
+    params
+}
+
+fn unusable(cause: impl Display) -> Error {
+    Error::Input(format!("cannot set up TLS: {cause}"))
+}

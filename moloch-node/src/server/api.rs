@@ -1,0 +1,129 @@
+//! The routes of [`moloch_core::remote::api`], each answered by the chain's [`Ledger`].
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    body::Body,
+    extract::{RawQuery, State},
+    http::HeaderMap,
+};
+use bytes::Bytes;
+use moloch_core::{
+    Bundle, Error, Head, KeyNumber, Ledger, LogSize, Refusal, Result,
+    codec::Wire,
+    limits::MAX_BUNDLE_BYTES,
+    remote::api::{self, MEDIA_TYPE, Route},
+};
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::Node;
+use crate::net::{Access, Fault, Operation, Routes, blocking};
+
+/// Room for a search with the most ranges, and a token for each of some 100,000 sessions.
+const MAX_QUESTION_BYTES: usize = 8 << 20;
+/// How long a request waits for its turn.
+const QUEUE_TIME: Duration = Duration::from_secs(2);
+/// How often a waiting follower looks whether the node is stopping.
+const FOLLOW_STEP: Duration = Duration::from_millis(200);
+
+/// How many requests of each kind are worked on at once. Each takes a thread, and none can starve another kind.
+pub(super) struct Turns {
+    writes: Arc<Semaphore>,
+    pub reads: Arc<Semaphore>,
+    heads: Arc<Semaphore>,
+}
+
+impl Default for Turns {
+    fn default() -> Turns {
+        let [writes, reads, heads] = [256, 16, 256].map(|turns| Arc::new(Semaphore::new(turns)));
+        Turns { writes, reads, heads }
+    }
+}
+
+pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
+    let summary = "Takes a bundle. Gives its place and a checkpoint, once it is on disk. The same bundle lands once.";
+    let parameters = &[["query", "known", "The size of the newest checkpoint that the caller has."]];
+    routes
+        .add(Operation { access: Access::Open, parameters, ..binary(api::SUBMIT, summary) }, submit)
+        .read(api::HEAD, |node, _, (known, wait)| node.head(known, Duration::from_millis(wait.into())))
+        .read(api::ACTS, |node, _, from| node.chain.acts(from))
+        .read(api::STREAM, |node, _, ((writer, stream), from)| node.chain.stream(writer, stream, from))
+        .read(api::SESSIONS, |node, _, from| node.chain.sessions(from))
+        .read(api::SESSION, |node, _, id| node.chain.session(id))
+        .read(api::SEARCH, |node, key, search| node.search(key, &search))
+        .read(api::ENTRIES, |node, _, indexes| node.chain.entries(indexes))
+        .read(api::INCLUSION, |node, _, (indexes, within)| node.chain.inclusion(&indexes, within))
+        .read(api::CONSISTENCY, |node, _, (old, new)| node.chain.consistency(old, new))
+        .read(api::BLOCKS, |node, key, from| node.blocks(key, from))
+}
+
+fn binary(path: &'static str, summary: &'static str) -> Operation {
+    Operation { takes: &[MEDIA_TYPE], ..Operation::get(path, summary, Access::Key, MEDIA_TYPE) }
+}
+
+impl Routes<Arc<Node>> {
+    fn read<Question: Wire + 'static, Answer: Wire + 'static>(
+        self,
+        route: Route<Question, Answer>,
+        answer: fn(&Node, KeyNumber, Question) -> Result<Answer>,
+    ) -> Self {
+        let is_head = route.path == api::HEAD.path;
+        let handler = async move |State(node): State<Arc<Node>>, headers: HeaderMap, body: Body| {
+            let (body, mut lease) = node.front.receive(body, MAX_QUESTION_BYTES).await?;
+            let turns = if is_head { &node.turns.heads } else { &node.turns.reads };
+            node.in_turn(turns, move |node| {
+                let key = node.reader(&headers)?;
+                let question = Question::decode(&body).map_err(|why| format!("the request is malformed: {why}"));
+                let answer = answer(node, key, question.map_err(Fault::input)?)?.encode();
+                lease.grow(answer.len())?;
+                Ok(lease.holding(answer))
+            })
+            .await
+        };
+        self.add(binary(route.path, route.summary), handler)
+    }
+}
+
+async fn submit(State(node): State<Arc<Node>>, RawQuery(query): RawQuery, body: Body) -> Result<Bytes, Fault> {
+    let known = query.map_or(Some(LogSize(0)), |query| query.strip_prefix("known=")?.parse().ok());
+    let known = known.ok_or_else(|| Fault::input("the only parameter is known=SIZE"))?;
+    let (body, lease) = node.front.receive(body, MAX_BUNDLE_BYTES).await?;
+    node.in_turn(&node.turns.writes, move |node| {
+        // The chain may keep the bytes after the answer, within limits of its own.
+        let _lease = lease;
+        let bundle = Bundle::parse(body.into()).map_err(|why| Error::from(Refusal::from(why)))?;
+        let acknowledgement = node.chain.submit(&bundle, known)?;
+        node.front.metrics.bundles.add(1);
+        Ok(acknowledgement.encode().into())
+    })
+    .await
+}
+
+impl Node {
+    /// Does work that blocks once it has a turn, which it keeps until the work ends.
+    pub(super) async fn in_turn<T: Send + 'static>(
+        self: &Arc<Node>,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce(&Node) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let Ok(Ok(turn)) = timeout(QUEUE_TIME, turns.clone().acquire_owned()).await else {
+            return Err(Fault::unavailable("the node is too busy"));
+        };
+        let node = self.clone();
+        blocking(move || work(&node).inspect(|_| drop(turn))).await
+    }
+
+    fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
+        let deadline = Instant::now() + wait.min(api::MAX_WAIT);
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let head = self.chain.head(known, left.min(FOLLOW_STEP))?;
+            if head.header.size() > known || left <= FOLLOW_STEP || self.front.is_stopping() {
+                return Ok(head);
+            }
+        }
+    }
+}

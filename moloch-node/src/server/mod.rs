@@ -1,0 +1,68 @@
+//! `moloch node`: a home's chain, served over HTTP.
+//!
+//! A write needs only its bundle's signature. A read needs a key that the chain lists at that moment, and a query is
+//! recorded on the chain. The node holds the validator's key and no other, unless it is also a gateway.
+
+mod access;
+mod api;
+mod presence;
+mod reads;
+mod status;
+mod tiles;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use moloch_chain::Chain;
+use moloch_core::{Key, Result};
+pub use presence::running_node;
+
+use crate::{
+    config::Config,
+    gateway::Gateway,
+    net::{Front, Routes, Service},
+};
+
+/// What the handlers share.
+struct Node {
+    chain: Chain,
+    front: Arc<Front>,
+    bearers: access::Bearers,
+    turns: api::Turns,
+    reads: Arc<reads::Journal>,
+}
+
+/// Starts a node for a chain that was opened with `validator`. With a `writer`, it is a gateway too.
+pub fn start(chain: &Chain, validator: Arc<Key>, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
+    let mut presence = presence::Presence::claim(chain.home())?;
+    let mut service = Service::new(chain.home(), config)?;
+    let recorder = reads::Recorder::start(chain.client()?, validator)?;
+    let mut routes = Node::new(chain, service.front.clone(), recorder.journal()).routes();
+    service.keep(recorder);
+
+    let gateway = writer.map(|key| Gateway::new(&service, chain.home(), &chain.client()?, key, config)).transpose()?;
+    if let Some(gateway) = &gateway {
+        routes = routes.merge(gateway.routes());
+    }
+    let router = routes.finish();
+    let bound = service.serve(config.node.listen, router.clone())?;
+    gateway.map(|gateway| gateway.serve_syslog(&mut service, &config.gateway)).transpose()?;
+
+    // The home's own commands know neither a name that the certificate has, nor whom to trust for it.
+    let local = match service.identity {
+        Some(_) => service.serve_http((Ipv4Addr::LOCALHOST, 0).into(), router, None)?,
+        None => bound,
+    };
+    presence.publish(&format!("http://{local}"))?;
+    service.keep(presence);
+    Ok(service)
+}
+
+impl Node {
+    fn new(chain: &Chain, front: Arc<Front>, reads: Arc<reads::Journal>) -> Node {
+        Node { chain: chain.clone(), front, bearers: Default::default(), turns: Default::default(), reads }
+    }
+
+    fn routes(self) -> Routes {
+        tiles::routes(status::routes(api::routes(Routes::new()))).with_state(Arc::new(self))
+    }
+}

@@ -1,0 +1,144 @@
+//! Records on the chain who fetched events, when and how many, and never what was asked.
+//!
+//! A query only leaves a note in memory. The notes become one system event a second, and a last one at a clean stop,
+//! so a crash loses at most the last second's.
+
+use std::{
+    ops::Range,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use moloch_core::{
+    BlockFront, Client, EntryKind, Error, EventIndex, Key, KeyNumber, Ledger, LogSize, Page, Read, Result, Search,
+    Statement, Time,
+};
+use parking_lot::Mutex;
+
+use super::Node;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// While the chain takes no writes, notes past this many are merged by key alone.
+const MAX_NOTES: usize = 16_384;
+/// A follower that is further behind than this many entries is recorded in any case.
+const MAX_ECHO_ENTRIES: u64 = 64;
+
+/// The reads that are not on the chain yet.
+#[derive(Default)]
+pub(super) struct Journal(Mutex<Vec<Read>>);
+
+/// Empties a journal onto the chain, and a last time when it is dropped.
+pub(super) struct Recorder {
+    journal: Arc<Journal>,
+    running: Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>,
+}
+
+impl Node {
+    pub(super) fn search(&self, key: KeyNumber, search: &Search) -> Result<Page> {
+        let page = self.chain.search(search)?;
+        let present = page.excerpts.iter().flat_map(|excerpt| excerpt.bundle.present().unwrap_or_default());
+        let stretch = search.indexes.first().zip(search.indexes.last()).map(|(first, last)| first.start..last.end);
+        self.note(key, stretch.unwrap_or_default(), present.map(|rows| rows.end - rows.start).sum());
+        Ok(page)
+    }
+
+    pub(super) fn blocks(&self, key: KeyNumber, from: EventIndex) -> Result<Bytes> {
+        let blocks = self.chain.blocks(from)?;
+        let (mut rest, mut end, mut events) = (&blocks[..], from.0, 0);
+        while let Ok(front) = BlockFront::parse(rest) {
+            (end, events) = (front.header.size().0, events + u64::from(front.header.count));
+            rest = rest.get(front.block_bytes()..).unwrap_or_default();
+        }
+        if !blocks.is_empty() {
+            self.note(key, from.0..end, events);
+        }
+        Ok(blocks)
+    }
+
+    fn note(&self, key: KeyNumber, stretch: Range<u64>, results: u64) {
+        self.front.metrics.queries.add(1);
+        if !self.is_echo(stretch).unwrap_or(false) {
+            self.reads.add(Read { key, time: Time::now(), queries: 1, results });
+        }
+    }
+
+    /// Whether a stretch of the log holds nothing but records of reads. A follower looks at each new stretch, and
+    /// recording that would give it another for ever.
+    fn is_echo(&self, stretch: Range<u64>) -> Result<bool> {
+        if stretch.end - stretch.start > MAX_ECHO_ENTRIES {
+            return Ok(false);
+        }
+        if self.chain.entries(stretch.clone())?.iter().any(|entry| entry.kind == EntryKind::User) {
+            return Ok(false);
+        }
+        let system = self.chain.search(&Search {
+            kind: EntryKind::System,
+            within: LogSize(stretch.end),
+            indexes: vec![stretch],
+            from_end: false,
+            limit: MAX_ECHO_ENTRIES as u32,
+            earliest: Time::MIN,
+            latest: Time::MAX,
+            conditions: Vec::new(),
+        })?;
+        let mut statements = system.excerpts.iter().map(|excerpt| Statement::of(&excerpt.bundle));
+        Ok(system.stopped_at.is_none() && statements.all(|statement| matches!(statement, Ok(Statement::Reads(_)))))
+    }
+}
+
+impl Journal {
+    fn add(&self, read: Read) {
+        let mut notes = self.0.lock();
+        let is_full = notes.len() >= MAX_NOTES;
+        let near = |note: &&mut Read| is_full || note.time.nanos().abs_diff(read.time.nanos()) < 1_000_000_000;
+        match notes.iter_mut().rev().take_while(near).find(|note| note.key == read.key) {
+            Some(note) => {
+                note.queries = note.queries.saturating_add(read.queries);
+                note.results = note.results.saturating_add(read.results);
+            }
+            None => notes.push(read),
+        }
+    }
+
+    fn record(&self, client: &Client, validator: &Key) {
+        let notes = std::mem::take(&mut *self.0.lock());
+        if !notes.is_empty()
+            && let Err(cause) = client.state(&Statement::Reads(notes.clone()), validator)
+        {
+            tracing::error!(%cause, "cannot record reads");
+            self.0.lock().splice(..0, notes);
+        }
+    }
+}
+
+impl Recorder {
+    pub fn start(client: Client, validator: Arc<Key>) -> Result<Recorder> {
+        let (journal, (stop, stopped)) = (Arc::<Journal>::default(), mpsc::channel());
+        let notes = journal.clone();
+        let work = move || {
+            while stopped.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                notes.record(&client, &validator);
+            }
+            notes.record(&client, &validator);
+        };
+        let thread = thread::Builder::new().name("moloch-reads".into()).spawn(work);
+        let thread = thread.map_err(|cause| Error::Unavailable(format!("no thread to record reads: {cause}")))?;
+        Ok(Recorder { journal, running: Some((stop, thread)) })
+    }
+
+    pub fn journal(&self) -> Arc<Journal> {
+        self.journal.clone()
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            // If it panicked, it has said so.
+            drop(thread.join());
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! How the node stands, for a person, a load balancer and Prometheus.
+
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State, http::HeaderMap};
+use moloch_core::Error;
+use serde_json::{Value, json};
+
+use super::Node;
+use crate::net::{Access, Exposition, Fault, JSON, Metrics, Operation, Peer, Routes, TEXT, blocking};
+
+pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
+    routes
+        .add(Operation::get("/healthz", "200 while the chain takes writes, else 503.", Access::Open, TEXT), health)
+        .add(Operation::get("/v1/status", "The chain's name and size, unsigned.", Access::LocalOrKey, JSON), status)
+        .add(Metrics::OPERATION, metrics)
+}
+
+async fn health(State(node): State<Arc<Node>>) -> Result<&'static str, Fault> {
+    // It takes no turn, so that a busy node is not taken for a dead one. The reason is not for strangers.
+    match node.chain.halted() {
+        None => Ok("ok\n"),
+        Some(_) => Err(Error::Halted("the chain takes no writes: see /v1/status".into()).into()),
+    }
+}
+
+async fn status(
+    State(node): State<Arc<Node>>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+) -> Result<Json<Value>, Fault> {
+    node.in_turn(&node.turns.reads, move |node| {
+        let status = node.may_see_log(peer, &headers).and_then(|()| node.chain.status())?;
+        Ok(Json(json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "origin": node.chain.trust().origin(),
+            "size": status.size.0,
+            "blocks": status.blocks,
+            "segments": status.segments,
+            "waiting_bytes": status.waiting_bytes,
+            "owes_erasure": status.owes_erasure,
+            "halted": status.halted.map(|why| why.to_string()),
+        })))
+    })
+    .await
+}
+
+async fn metrics(State(node): State<Arc<Node>>, Extension(peer): Extension<Peer>) -> Result<Exposition, Fault> {
+    let (mut text, counts, chain) = (node.front.exposition(peer)?, &node.front.metrics, node.chain.clone());
+    let status = blocking(move || Ok(chain.status()?)).await?;
+    text.gauge("log_entries", "Entries under the newest checkpoint.", status.size);
+    text.gauge("log_blocks", "Blocks under the newest checkpoint.", status.blocks);
+    text.gauge("waiting_bytes", "Bundles that wait for a block.", status.waiting_bytes);
+    text.gauge("halted", "1 if the chain takes no writes.", u8::from(status.halted.is_some()));
+    text.gauge("owes_erasure", "1 if an erasure is unfinished.", u8::from(status.owes_erasure));
+    text.counter("bundles_total", "Bundles acknowledged over HTTP.", &counts.bundles);
+    text.counter("queries_total", "Pages of events or blocks served.", &counts.queries);
+    Ok(text)
+}
