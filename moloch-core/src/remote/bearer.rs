@@ -13,11 +13,12 @@ const LIFETIME_NANOS: i64 = 6 * MINUTE_NANOS;
 const SKEW_NANOS: i64 = 5 * MINUTE_NANOS;
 
 struct Signed {
+    chain: ChainId,
     key: Fingerprint,
     expires: Time,
     signature: Vec<u8>,
 }
-wire!(struct Signed { key, expires, signature });
+wire!(struct Signed { chain, key, expires, signature });
 
 /// A bearer whose signature holds. That stays true, so it may be kept; [`admit`](Self::admit) checks the rest.
 #[derive(Clone, Copy, Debug)]
@@ -31,21 +32,22 @@ impl Bearer {
     pub fn issue(chain: ChainId, key: &Key, now: Time) -> String {
         let (fingerprint, expires) = (key.public().fingerprint(), later(now, LIFETIME_NANOS));
         let signature = key.signing().sign(&digest(chain, fingerprint, expires));
-        BASE64_URL_SAFE_NO_PAD.encode(Signed { key: fingerprint, expires, signature }.encode())
+        BASE64_URL_SAFE_NO_PAD.encode(Signed { chain, key: fingerprint, expires, signature }.encode())
     }
 
     /// Checks that a key which the chain has listed signed this text.
     pub fn verify(text: &str, governance: &Governance) -> Result<Bearer> {
         let signed = BASE64_URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| Signed::decode(&bytes).ok());
-        let Signed { key, expires, signature } =
+        let Signed { chain, key, expires, signature } =
             signed.ok_or_else(|| Error::Denied("a read takes a bearer signed by a key that the chain lists".into()))?;
-        let digest = digest(governance.chain(), key, expires);
+        if chain != governance.chain() {
+            return Err(Error::Input("the node serves another chain than that of the trust file".into()));
+        }
+        let digest = digest(chain, key, expires);
         let listed = governance.keys().iter().find(|listed| listed.fingerprint == key);
         match listed.filter(|listed| listed.key.verifying.verify(&digest, &signature).is_ok()) {
             Some(listed) => Ok(Bearer { key: listed.number, expires }),
-            None => Err(Error::Denied(format!(
-                "the node's chain does not list the key {key}, or is not the chain of the trust file"
-            ))),
+            None => Err(Error::Denied(format!("the chain does not list the key {key}: an admin must add it"))),
         }
     }
 

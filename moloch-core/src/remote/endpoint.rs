@@ -98,7 +98,9 @@ impl Endpoint {
             _ => None,
         };
         if let Some(rustls::Error::InvalidCertificate(_)) = tls {
-            return Error::Denied(format!("{why}; `moloch connect --ca FILE` names the node's certificate authority"));
+            return Error::Unavailable(format!(
+                "{why}; `moloch connect --ca FILE` names the node's certificate authority"
+            ));
         }
         match cause {
             ureq::Error::BodyExceedsLimit(_) => Error::Check(format!("{}: its answer is past 64 MiB", self.url)),

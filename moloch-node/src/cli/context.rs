@@ -7,10 +7,17 @@ use std::{
 };
 
 use moloch_chain::{Chain, Options};
-use moloch_core::{Checkpoint, Client, Error, Home, Key, KeyFile, Reader, Result, Role, Trust, Writer, files};
+use moloch_core::{
+    Checkpoint, Client, Error, Home, Key, KeyFile, Reader, Result, Role, TreeHead, Trust, Writer, files,
+};
+use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
-use super::output;
+use super::{
+    connect::{Nodes, keep_checkpoint},
+    output,
+};
+use crate::server::running_node;
 
 const PASSPHRASE_VARIABLE: &str = "MOLOCH_PASSPHRASE";
 
@@ -45,6 +52,10 @@ pub struct Context {
     trust: OnceLock<Arc<Trust>>,
     chain: OnceLock<Chain>,
     client: OnceLock<Client>,
+    /// The keys that were opened so far, so that no passphrase is asked for twice.
+    opened: Mutex<Vec<(PathBuf, Arc<Key>)>>,
+    /// In a connected home, the checkpoint that was kept when the command began.
+    kept: OnceLock<TreeHead>,
 }
 
 fn cached<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -66,6 +77,8 @@ impl Context {
             trust: OnceLock::new(),
             chain: OnceLock::new(),
             client: OnceLock::new(),
+            opened: Mutex::default(),
+            kept: OnceLock::new(),
         }
     }
 
@@ -100,7 +113,36 @@ impl Context {
 
     /// The keys of a role that are at hand.
     pub fn keys(&self, role: Role) -> Result<Vec<Arc<Key>>> {
-        self.key_files(role)?.iter().map(|(path, file)| self.unlock(path, file).map(Arc::new)).collect()
+        self.key_files(role)?.iter().map(|(path, file)| self.open(path, file)).collect()
+    }
+
+    fn open(&self, path: &Path, file: &KeyFile) -> Result<Arc<Key>> {
+        let mut opened = self.opened.lock();
+        if let Some((_, key)) = opened.iter().find(|(known, _)| known == path) {
+            return Ok(key.clone());
+        }
+        self.unlock(path, file).map(Arc::new).inspect(|key| opened.push((path.to_owned(), key.clone())))
+    }
+
+    /// The keys in whose name a node is read: those that `--key` names, or else those that the command has opened for
+    /// its work, or else any of the home's.
+    pub(super) fn credentials(&self) -> Result<Vec<Arc<Key>>> {
+        use Role::*;
+        if !self.globals.keys.is_empty() {
+            let open = |path: &PathBuf| self.open(path, &files::parse(path, KeyFile::from_text)?);
+            return self.globals.keys.iter().map(open).collect();
+        }
+        let opened: Vec<_> = self.opened.lock().iter().map(|(_, key)| key.clone()).collect();
+        if !opened.is_empty() {
+            return Ok(opened);
+        }
+        let mut all = Vec::new();
+        for role in [Reader, Auditor, Custodian, Writer, Admin, Replica, Validator] {
+            all.extend(self.home.key_files(role)?);
+        }
+        let (protected, plain): (Vec<_>, Vec<_>) = all.iter().partition(|(_, file)| file.is_protected());
+        let chosen = if plain.is_empty() { protected.into_iter().take(1).collect() } else { plain };
+        chosen.into_iter().map(|(path, file)| self.open(path, file)).collect()
     }
 
     /// The key in a file, for which it may ask the passphrase.
@@ -147,20 +189,41 @@ impl Context {
         self.home.data().exists()
     }
 
-    /// A checked client of the chain.
+    /// A checked client of the chain: through the nodes that the home is connected to, or its own running node, or
+    /// else on its files.
     pub fn client(&self) -> Result<Client> {
-        cached(&self.client, || self.chain()?.client())
+        cached(&self.client, || {
+            if let Some(nodes) = Nodes::of(&self.home)? {
+                let client = nodes.client(self, self.credentials()?)?;
+                let kept = keep_checkpoint(self, &client, None)?;
+                self.kept.get_or_init(|| kept);
+                return Ok(client);
+            }
+            let own = |url| Nodes { urls: vec![url], ca: None }.client(self, self.credentials()?);
+            match running_node(&self.home)?.map(own) {
+                // A node that is stopping still has its file.
+                None | Some(Err(Error::Unavailable(_))) => self.chain()?.client(),
+                Some(client) => client,
+            }
+        })
+    }
+
+    /// The first writer's key at hand that may write.
+    pub fn writer_key(&self) -> Result<Arc<Key>> {
+        let keys = self.keys(Role::Writer)?;
+        Ok(self.client()?.view().governance.first_in_force(&keys, Role::Writer)?.1.clone())
     }
 
     /// A writer under a policy, or the chain's default.
     pub fn writer(&self, policy: Option<&str>) -> Result<Writer> {
-        let (client, keys) = (self.client()?, self.keys(Role::Writer)?);
-        Writer::with_policy(&client, client.view().governance.first_in_force(&keys, Role::Writer)?.1.clone(), policy)
+        let key = self.writer_key()?;
+        Writer::with_policy(&self.client()?, key, policy)
     }
 
     /// A reader with the keys of this role that are at hand.
     pub fn reader(&self, role: Role) -> Result<Reader> {
-        Ok(Reader::with_cache(&self.client()?, self.keys(role)?, &self.home.key_directory()))
+        let keys = self.keys(role)?;
+        Ok(Reader::with_cache(&self.client()?, keys, &self.home.key_directory()))
     }
 
     /// Prints a result in the form that was asked for.
@@ -168,8 +231,15 @@ impl Context {
         output::write(if self.json { format!("{json}\n") } else { format!("{text}\n") }.as_bytes())
     }
 
-    /// Ends a command.
+    /// Ends a command. A connected home keeps the newest checkpoint that it saw.
     pub(super) fn finish(&self) -> Result<()> {
+        let Some((client, kept)) = self.client.get().zip(self.kept.get()) else { return Ok(()) };
+        match keep_checkpoint(self, client, Some(*kept)) {
+            Err(fork @ Error::Check(_)) => return Err(fork),
+            // The command's work is done, and a failure would have it done again.
+            Err(error) => output::say(format_args!("warning: the newest checkpoint was not kept: {error}")),
+            Ok(_) => {}
+        }
         Ok(())
     }
 }

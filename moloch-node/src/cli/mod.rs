@@ -7,6 +7,7 @@ mod append;
 mod audit;
 mod backup;
 mod claims;
+mod connect;
 pub mod context;
 mod custody;
 mod demo;
@@ -18,7 +19,9 @@ mod order;
 pub mod output;
 mod prove;
 mod query;
+mod serve;
 mod status;
+mod token;
 mod verify;
 
 use std::{io::ErrorKind, process::ExitCode};
@@ -74,6 +77,15 @@ enum Command {
     Audit(audit::Audit),
     /// Describe the chain, its keys and its policies
     Status,
+    /// Serve this home's chain over HTTP
+    Node(serve::Node),
+    /// Make this home a client of a chain's nodes
+    Connect(connect::Connect),
+    /// Take shippers' logs, seal them, and write them to the chain
+    Gateway(serve::Gateway),
+    /// Make, list and revoke shippers' tokens
+    #[command(subcommand)]
+    Token(token::Token),
     /// Make and protect key files
     #[command(subcommand)]
     Key(key::KeyCommand),
@@ -126,6 +138,10 @@ impl Cli {
             Command::Verify(command) => command.run(context),
             Command::Audit(command) => command.run(context),
             Command::Status => status::status(context),
+            Command::Node(command) => command.run(context),
+            Command::Connect(command) => command.run(context),
+            Command::Gateway(command) => command.run(context),
+            Command::Token(command) => command.run(context),
             Command::Key(command) => command.run(context),
             Command::Admin(command) => command.run(context),
             Command::Grant(command) => command.run(context),

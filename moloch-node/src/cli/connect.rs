@@ -1,0 +1,112 @@
+//! `moloch connect`, and what a connected home keeps: where its nodes are, and the newest checkpoint that it has seen.
+
+use std::{fs::File, path::PathBuf, sync::Arc};
+
+use moloch_core::{
+    Client, Error, Home, Key, Result, Role, TreeHead, files,
+    remote::{Endpoint, Remote},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Context, output};
+use crate::config::from_toml;
+
+#[derive(clap::Args)]
+pub struct Connect {
+    /// The chain's nodes, which are tried in turn. Beyond loopback they take https
+    #[arg(required = true, value_name = "URL")]
+    urls: Vec<String>,
+    /// The authority that certifies them, such as a node's ca.pem [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+/// The nodes that a command talks to.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nodes {
+    pub urls: Vec<String>,
+    /// In PEM.
+    pub ca: Option<String>,
+}
+
+impl Connect {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (home, trust) = (&context.home, context.trust()?);
+        let is_taken = kept_path(home).exists() && home.trust()?.chain() != trust.chain();
+        if context.has_chain() || is_taken {
+            return Err(Error::Input(format!("{} has a chain already: choose another home", home.path().display())));
+        }
+        let ca = self.ca.map(|path| files::parse(&path, |pem| Ok(pem.to_owned()))).transpose()?;
+        let nodes = Nodes { urls: self.urls, ca };
+        // A key may be listed later. Even a refusal shows that the node is there, and serves this chain.
+        let mut keys = context.credentials()?;
+        let has_keys = !keys.is_empty();
+        keys.extend(
+            (!has_keys).then(|| Key::generate("probe", Role::Auditor, trust.level()).map(Arc::new)).transpose()?,
+        );
+        let client = match nodes.client(context, keys) {
+            Err(Error::Denied(why)) => Err(if has_keys { why } else { "this home has no key yet".into() }),
+            client => Ok(client?),
+        };
+
+        files::create_directory(home.path())?;
+        let size = client.as_ref().ok().map(|client| keep_checkpoint(context, client, None)).transpose()?;
+        files::replace(&home.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)?;
+        let text = toml::to_string(&nodes).expect("texts make a table");
+        files::replace(&Nodes::path(home), text.as_bytes(), files::PUBLIC)?;
+        if let Err(why) = client {
+            output::say(format_args!("warning: {why}: see `moloch key new` and `moloch admin add-key`"));
+        }
+        let json =
+            json!({"chain": trust.chain().to_string(), "urls": nodes.urls, "size": size.map(|head| head.size.0)});
+        context.print(json, format_args!("Connected to {} at {}", trust.origin(), output::list(&nodes.urls)))
+    }
+}
+
+impl Nodes {
+    /// Those that a home was connected to.
+    pub fn of(home: &Home) -> Result<Option<Nodes>> {
+        let path = Nodes::path(home);
+        path.exists().then(|| files::parse(&path, from_toml)).transpose()
+    }
+
+    pub fn client(&self, context: &Context, keys: Vec<Arc<Key>>) -> Result<Client> {
+        let endpoints = self.urls.iter().map(|url| Endpoint::new(url, self.ca.as_deref())).collect::<Result<_>>()?;
+        let trust = context.trust()?;
+        Client::new(Arc::new(Remote::new(endpoints, trust.chain(), keys)?), trust)
+    }
+
+    fn path(home: &Home) -> PathBuf {
+        home.path().join("nodes.toml")
+    }
+}
+
+/// Demands that the client's log extend the home's kept checkpoint, then keeps the newer, and gives its head.
+///
+/// `checked` is a head that the client's log is known to extend, which saves asking the node again.
+pub fn keep_checkpoint(context: &Context, client: &Client, checked: Option<TreeHead>) -> Result<TreeHead> {
+    let (home, path) = (context.home.path(), kept_path(&context.home));
+    // Otherwise two commands could each keep one side of a fork.
+    let _alone =
+        File::open(home).and_then(|directory| directory.lock().map(|()| directory)).map_err(Error::io(home))?;
+    let (kept, mut view) = (path.exists().then(|| context.kept_checkpoint(&path)).transpose()?, client.view());
+    if let Some(kept) =
+        kept.as_ref().filter(|kept| ![checked, Some(*view.checkpoint.head())].contains(&Some(*kept.head())))
+    {
+        let in_file = |error| match error {
+            Error::Check(why) => Error::Check(format!("{why}; this home's checkpoint is in {}", path.display())),
+            other => other,
+        };
+        view = client.extends(kept).map_err(in_file)?.0;
+    }
+    if kept.is_none_or(|kept| kept.size() < view.checkpoint.size()) {
+        files::replace(&path, view.checkpoint.note().as_bytes(), files::PUBLIC)?;
+    }
+    Ok(*view.checkpoint.head())
+}
+
+fn kept_path(home: &Home) -> PathBuf {
+    home.path().join("checkpoint")
+}

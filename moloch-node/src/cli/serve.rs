@@ -1,0 +1,130 @@
+//! `moloch node` and `moloch gateway`. A flag overrides its setting in moloch.toml.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use moloch_chain::Chain;
+use moloch_core::{Error, Result, Role};
+use serde_json::json;
+
+use super::Context;
+use crate::{
+    config::{Config, TlsConfig},
+    gateway,
+    net::{Service, tls},
+    server,
+};
+
+#[derive(clap::Args)]
+pub struct Node {
+    /// Where to listen. Beyond loopback this takes TLS [default: 127.0.0.1:7480]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Also take shippers' logs, and load a writer's key to seal them
+    #[arg(long)]
+    gateway: bool,
+    #[command(flatten)]
+    tls: Tls,
+    #[command(flatten)]
+    intake: Intake,
+}
+
+#[derive(clap::Args)]
+pub struct Gateway {
+    /// Where to listen. Beyond loopback this takes TLS [default: 127.0.0.1:7481]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    tls: Tls,
+    #[command(flatten)]
+    intake: Intake,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "TLS")]
+struct Tls {
+    /// Serve TLS under this host name or address, certified by the home's own authority, ca.pem; repeatable
+    #[arg(long, value_name = "HOST", conflicts_with = "tls_cert")]
+    tls_name: Vec<String>,
+    /// Serve TLS with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Gateway")]
+struct Intake {
+    /// Take syslog over TCP at this address on loopback, with no credentials
+    #[arg(long, value_name = "ADDR")]
+    syslog: Option<SocketAddr>,
+    /// Take syslog over TLS at this address, from senders with a certificate from `token new --certificate`
+    #[arg(long, value_name = "ADDR")]
+    syslog_tls: Option<SocketAddr>,
+    /// The policy to seal under [default: the chain's]
+    #[arg(long)]
+    policy: Option<String>,
+    /// The zone of times that name none, such as Europe/Berlin [default: UTC]
+    #[arg(long)]
+    zone: Option<String>,
+}
+
+impl Node {
+    pub fn run(self, context: &Context) -> Result<()> {
+        if !self.gateway && self.intake != Intake::default() {
+            return Err(Error::Input("--syslog, --syslog-tls, --policy and --zone take --gateway".into()));
+        }
+        let mut config = configure(context, self.tls, self.intake)?;
+        config.node.listen = self.listen.unwrap_or(config.node.listen);
+        let options = context.chain_options()?;
+        let no_key =
+            || Error::Denied("a node takes the key of the chain's validator, and there is none at hand".into());
+        let (validator, chain) =
+            (options.validator.clone().ok_or_else(no_key)?, Chain::open_with(&context.home, options)?);
+        let writer = || Ok(chain.governance()?.first_in_force(&context.keys(Role::Writer)?, Role::Writer)?.1.clone());
+        let writer: Result<_> = self.gateway.then(writer).transpose();
+        serve(context, &config, server::start(&chain, validator, writer?, &config)?)
+    }
+}
+
+impl Gateway {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let mut config = configure(context, self.tls, self.intake)?;
+        config.gateway.listen = self.listen.unwrap_or(config.gateway.listen);
+        let key = context.writer_key()?;
+        serve(context, &config, gateway::start(&context.home, &context.client()?, key, &config)?)
+    }
+}
+
+fn configure(context: &Context, tls: Tls, intake: Intake) -> Result<Config> {
+    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    if context.json {
+        logs.json().flatten_event(true).init()
+    } else {
+        logs.init()
+    }
+
+    let mut config = Config::of(&context.home)?;
+    if !tls.tls_name.is_empty() || tls.tls_cert.is_some() {
+        config.tls = TlsConfig { names: tls.tls_name, cert: tls.tls_cert, key: tls.tls_key };
+    }
+    let gateway = &mut config.gateway;
+    gateway.syslog = intake.syslog.or(gateway.syslog);
+    gateway.syslog_tls = intake.syslog_tls.or(gateway.syslog_tls);
+    gateway.policy = intake.policy.or(gateway.policy.take());
+    gateway.zone = intake.zone.or(gateway.zone.take());
+    Ok(config)
+}
+
+fn serve(context: &Context, config: &Config, service: Service) -> Result<()> {
+    // Whoever has read the URL may send a signal at once.
+    let (signals, urls) = (service.signals()?, service.urls());
+    let authority = (!config.tls.names.is_empty()).then(|| tls::authority_path(&context.home).display().to_string());
+    tracing::info!(origin = context.trust()?.origin(), urls = urls.join(" "), "started");
+    let mut lines: Vec<String> = urls.iter().map(|url| format!("Listening on {url}")).collect();
+    lines.extend(authority.iter().map(|path| format!("Give clients {path}, for `moloch connect --ca`.")));
+    context.print(json!({"url": urls[0], "syslog": urls[1..], "ca": authority}), lines.join("\n"))?;
+    service.run_until(signals);
+    Ok(())
+}
