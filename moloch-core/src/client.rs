@@ -108,6 +108,11 @@ impl Client {
         }
         let checkpoint = verify_head(&head, &self.trust)?;
         checkpoint.head().extends(known.checkpoint.head(), &head.consistency)?;
+        check!(
+            head.header.acts >= known.header.acts,
+            "the node's newest block takes back admin act {}",
+            head.header.acts
+        );
         // Another call may have moved us on meanwhile, to either side of this answer.
         if newest.checkpoint.size() != known.checkpoint.size() {
             let mut both = [newest.checkpoint.head(), checkpoint.head()];

@@ -325,8 +325,10 @@ impl Key {
         )
     }
 
+    /// The fingerprint checks the seed, and a checksum the other secret.
     fn secret_bytes(&self) -> Zeroizing<Vec<u8>> {
-        Zeroizing::new([&self.seed.expose()[..], self.streams.expose()].concat())
+        let (seed, streams) = (self.seed.expose(), self.streams.expose());
+        Zeroizing::new([&seed[..], streams, &crc32fast::hash(streams).to_be_bytes()].concat())
     }
 
     fn text_with(&self, secret: String) -> Zeroizing<String> {
@@ -376,13 +378,15 @@ impl KeyFile {
     }
 
     fn key(&self, secrets: &[u8]) -> Result<Key> {
-        let (seed, streams) = <([u8; 32], [u8; 32])>::decode(secrets).map_err(|_| self.damaged())?;
+        let ((seed, streams), checksum) = <(([u8; 32], [u8; 32]), u32)>::decode(secrets).map_err(|_| self.damaged())?;
         let scheme = self.scheme.parse().map_err(Error::Input)?;
         let key = Key::from_secrets(&self.name, self.role, self.level, scheme, seed.into(), streams.into())?;
-        if key.public.fingerprint().to_string() == self.fingerprint { Ok(key) } else { Err(self.damaged()) }
+        let is_whole =
+            key.public.fingerprint().to_string() == self.fingerprint && checksum == crc32fast::hash(&streams);
+        if is_whole { Ok(key) } else { Err(self.damaged()) }
     }
 
     fn damaged(&self) -> Error {
-        Error::Input("the key file is damaged: its secret does not match its fingerprint".into())
+        Error::Input("the key file is damaged: its secret does not match its fingerprint or checksum".into())
     }
 }

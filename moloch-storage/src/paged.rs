@@ -143,7 +143,10 @@ pub(crate) fn in_memory(
     fill: impl FnOnce(&mut PagedWriter<&mut dyn FnMut(&[&[u8]]) -> Result<()>>) -> Result<()>,
 ) -> Result<Paged> {
     let mut bytes = Vec::new();
-    let mut write = |parts: &[&[u8]]| Ok(parts.iter().for_each(|part| bytes.extend_from_slice(part)));
+    let mut write = |parts: &[&[u8]]| {
+        parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        Ok(())
+    };
     let mut writer = PagedWriter::new(&mut write as &mut dyn FnMut(&[&[u8]]) -> Result<()>);
     fill(&mut writer)?;
     writer.finish()?;

@@ -30,7 +30,7 @@ pub(super) fn audit(
 
     let mut walk = Walk { auditor: Auditor::new(trust, heads), next: 0, size };
     stored.err().into_iter().for_each(|why| walk.auditor.fault(format!("the stored checkpoint: {why}")));
-    for file in SegmentFile::list(&directory)?.iter().take_while(|file| file.start < size) {
+    for file in SegmentFile::list(&directory)?.iter().take_while(|file| file.start <= size) {
         walk.segment(trust, file, &file.map()?);
         progress(walk.next, size);
     }

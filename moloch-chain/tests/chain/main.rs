@@ -1,6 +1,20 @@
 //! The library as its users meet it: a real chain in a temporary directory, through the public API alone.
 
+mod attestations;
 mod basics;
+mod custody;
+mod damage;
+mod erasure;
+mod faults;
 mod fixture;
+mod forged_bundles;
+mod grants;
+mod keys;
+mod lying_node;
+mod mempool;
+mod policies;
+mod proofs;
 mod queries;
+mod rogue_validator;
+mod rollback;
 mod writing;

@@ -124,8 +124,7 @@ impl<'a> Authentic<'a> {
         signer: &ListedKey,
     ) -> Result<Authentic<'a>> {
         let (bundle, header) = (&excerpt.bundle, excerpt.bundle.header());
-        let rows = Rows::parse(bundle).and_then(|rows| rows.check_values().map(|()| rows));
-        let rows = rows.checking(format_args!("the bundle that starts at event {}", excerpt.first))?;
+        let rows = Rows::parse(bundle).checking(bundle.describe(excerpt.first))?;
         let identified = Identified::new(domains, &header.origin, &rows);
         let offsets = inclusion::ranges(rows.offsets().iter().map(|offset| u64::from(*offset)));
         let path = bundle.column(crate::Column::Ids).as_chunks().0;
@@ -136,6 +135,7 @@ impl<'a> Authentic<'a> {
             return Err("the stored bytes are not what the writer signed; `moloch audit` finds the damage")
                 .checking(events);
         }
+        rows.check_values().checking(bundle.describe(excerpt.first))?;
         let source = Source {
             writer: signer.key.name.clone(),
             policy: governance.policy_version(header.origin.policy).map(|version| version.policy.name.clone()),

@@ -8,8 +8,8 @@ use super::{
     page::{authenticate, map_all},
 };
 use crate::{
-    Condition, EntryKind, EventIndex, Field, Filter, Page, PolicyVersion, Result, Scalar, Search, Subject, Time, Value,
-    View, check, filter::Test, limits::MAX_PAGE_EVENTS,
+    Condition, EntryKind, EventIndex, Field, Filter, Page, Policy, PolicyVersion, Result, Scalar, Search, Subject,
+    Time, Value, View, check, filter::Test, limits::MAX_PAGE_EVENTS,
 };
 
 /// Pages start small, so that the first events come soon, and grow.
@@ -221,7 +221,9 @@ impl Reader {
         }
         let seals = |version: &Arc<PolicyVersion>| !version.layout.is_public(field);
         let in_use = |session: &Arc<Known>| view.governance.policy_version(session.policy).is_some_and(seals);
-        // The default policy counts even if unused, or a node could draw the value out by hiding the sessions.
-        Ok(seals(view.governance.policy(None)?) || self.all_sessions(view)?.sessions.values().any(in_use))
+        // A policy that the admins chose counts even if unused, or a node could draw the value out by hiding sessions.
+        let custom = view.governance.policies().filter(|version| !Policy::BUILT_IN.contains(&&*version.policy.name));
+        let mut chosen = custom.chain([view.governance.policy(None)?]);
+        Ok(chosen.any(seals) || self.all_sessions(view)?.sessions.values().any(in_use))
     }
 }

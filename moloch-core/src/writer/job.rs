@@ -56,7 +56,9 @@ impl Sealing {
 
 impl OpenSession {
     fn start(client: &Client, key: &Key, policy: Option<&str>) -> Result<Arc<OpenSession>> {
-        let sealer = Sealer::start(client.domains(), &client.view().governance, key, policy)?;
+        let start = || Sealer::start(client.domains(), &client.view().governance, key, policy);
+        // A writer that may not write gets no receipts, from which it would learn that it may again.
+        let sealer = start().or_else(|_| client.sync().and_then(|_| start()))?;
         Ok(Arc::new(OpenSession { sealer, started: Instant::now(), on_chain: AtomicBool::new(false) }))
     }
 }
