@@ -75,7 +75,7 @@ impl Ledger for Chain {
         if bundle.header().origin.kind == EntryKind::System {
             let unfinished = |error| {
                 Error::Halted(format!(
-                    "event {first} is on the chain, but an erasure is unfinished, and resumes at the next start: {error}"
+                    "event {first} is on the chain, but an erasure is unfinished until the next start: {error}"
                 ))
             };
             let is_order = matches!(

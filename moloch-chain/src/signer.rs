@@ -57,7 +57,8 @@ impl Signer {
     /// What it signed last, which it must know in order to sign.
     pub fn last(&self) -> Result<TreeHead> {
         self.note.read()?.ok_or_else(|| {
-            Error::Halted("the note of the last signed checkpoint is missing, so this log may be an old copy: see `moloch recover --help`".into())
+            let why = "the note of the last signed checkpoint is missing, so this log may be an old copy";
+            Error::Halted(format!("{why}: see `moloch recover --help`"))
         })
     }
 

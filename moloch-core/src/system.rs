@@ -27,7 +27,9 @@ pub enum Statement {
     /// A validator reports the queries that its node has answered.
     Reads(Vec<Read>),
 }
-wire!(enum Statement { 0 => Act(act), 1 => Grant(grant), 2 => Request(request), 3 => Approval(approval), 4 => Reads(reads) });
+wire!(enum Statement {
+    0 => Act(act), 1 => Grant(grant), 2 => Request(request), 3 => Approval(approval), 4 => Reads(reads),
+});
 
 /// Session secrets, wrapped again.
 #[derive(Clone, Debug, PartialEq, Eq)]

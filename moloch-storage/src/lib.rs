@@ -10,6 +10,7 @@ mod catalog;
 mod disk;
 mod erase;
 mod index;
+mod listed;
 mod nodes;
 mod paged;
 mod segment;

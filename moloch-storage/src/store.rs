@@ -6,15 +6,15 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use moloch_core::{
-    Act, BlockFront, BlockHeader, Bundle, Column, Entry, EntryKind, Error, EventIndex, KeyNumber, LogSize, Result,
-    Session, SessionId, Statement, StreamId, Trust, codec::Malformed, describe_span,
+    BlockFront, BlockHeader, Bundle, Entry, EntryKind, Error, EventIndex, LogSize, Result, Trust, codec::Malformed,
+    describe_span,
 };
 use moloch_mmr::Hash;
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
     Directory, SegmentFile, Want,
-    catalog::{Catalog, Listing, Segments, Topic},
+    catalog::Catalog,
     disk,
     index::{Index, Stamp},
     paged::{Paged, Stale},
@@ -187,7 +187,7 @@ impl Store {
         segments.map(move |segment| self.locate(&layers, segment, |lookup| lookup.candidates(want, &indexes)))
     }
 
-    /// Whole blocks of one segment, from the one that starts at `from`, up to a size of the log and about `budget` bytes.
+    /// Whole blocks of one segment, from the one that starts at `from`, up to a log size and about `budget` bytes.
     pub fn blocks(&self, from: EventIndex, size: u64, budget: usize) -> Result<Bytes> {
         let located = self.bundle_at(from.0)?;
         let (start, length) = (located.place.block_offset as usize, located.map.len());
@@ -200,51 +200,6 @@ impl Store {
             (end, next) = (length.min(end + front.block_bytes()), front.header.index().plus(1));
         }
         Ok(located.map.slice(start..end))
-    }
-
-    /// At most `limit` admin acts, from this number on.
-    pub fn acts(&self, from: u64, limit: usize) -> Result<Vec<Act>> {
-        let act = |listing: Listing| {
-            let located = self.bundle_at(listing.index)?;
-            let bundle = located.bundle()?;
-            match bundle.check_columns(&Column::ALL).and_then(|()| Statement::of(&bundle)) {
-                Ok(Statement::Act(act)) => Ok(act),
-                other => Err(located.damaged(other.err().unwrap_or(Malformed("it is not an admin act")))),
-            }
-        };
-        self.listed(Topic::ACTS, from, limit)?.into_iter().map(act).collect()
-    }
-
-    /// At most `limit` bundles of a stream, from this position on.
-    pub fn stream(
-        &self,
-        writer: KeyNumber,
-        stream: StreamId,
-        from: u64,
-        limit: usize,
-    ) -> Result<Vec<(EventIndex, Bundle)>> {
-        self.listed(Topic::stream(writer, stream), from, limit)?
-            .into_iter()
-            .map(|listing| self.listed_bundle(listing))
-            .collect()
-    }
-
-    /// The last bundle of a stream.
-    pub fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<Bundle>> {
-        let (layers, topic) = (self.layers(), Topic::stream(writer, stream));
-        let open = layers.open.tables.read().listings.range(span_of(topic, 0)).next_back().copied();
-        let last = if open.is_some() { open } else { self.in_catalog(&layers, |catalog| catalog.last(topic))? };
-        last.map(|listing| Ok(self.listed_bundle(listing)?.1)).transpose()
-    }
-
-    /// At most `limit` sessions, from those opened at this index on. One that was opened twice comes twice.
-    pub fn sessions(&self, from: EventIndex, limit: usize) -> Result<Vec<(EventIndex, Session)>> {
-        self.listed(Topic::SESSIONS, from.0, limit)?.into_iter().map(|listing| self.listed_session(listing)).collect()
-    }
-
-    /// A session, if the chain has it.
-    pub fn session(&self, id: SessionId) -> Result<Option<Session>> {
-        self.listed(Topic::session(id), 0, 1)?.pop().map(|listing| Ok(self.listed_session(listing)?.1)).transpose()
     }
 
     /// Builds every index and the catalog afresh, and replaces those that differ. Gives how many did.
@@ -277,51 +232,10 @@ impl Store {
         })
     }
 
-    fn bundle_at(&self, index: u64) -> Result<Located> {
+    pub(crate) fn bundle_at(&self, index: u64) -> Result<Located> {
         let located =
             self.bundles_reaching(&self.layers(), index)?.pop().filter(|located| located.place.first == index);
         located.ok_or_else(|| Error::Input(format!("no bundle starts at entry {index}")))
-    }
-
-    fn listed_bundle(&self, listing: Listing) -> Result<(EventIndex, Bundle)> {
-        Ok((EventIndex(listing.index), self.bundle_at(listing.index)?.bundle()?))
-    }
-
-    fn listed_session(&self, listing: Listing) -> Result<(EventIndex, Session)> {
-        let located = self.bundle_at(listing.index)?;
-        let session = located.bundle()?.session().and_then(|session| session.ok_or(Malformed("it opens no session")));
-        Ok((EventIndex(listing.index), session.map_err(|why| located.damaged(why))?))
-    }
-
-    fn listed(&self, topic: Topic, from: u64, limit: usize) -> Result<Vec<Listing>> {
-        let layers = self.layers();
-        let mut found = self.in_catalog(&layers, |catalog| catalog.range(topic, from, limit))?;
-        found.extend(layers.open.tables.read().listings.range(span_of(topic, from)).take(limit - found.len()));
-        Ok(found)
-    }
-
-    fn in_catalog<T>(&self, layers: &Layers, look: impl Fn(&Catalog) -> Result<T, Stale>) -> Result<T> {
-        let load = || {
-            let mut catalog = layers.catalog.lock();
-            if catalog.is_none() {
-                *catalog = Some(Arc::new(Catalog::load(&self.directory, &(self, layers), layers.open.file.start)?));
-            }
-            Ok::<_, Error>(catalog.clone().expect("it was just loaded"))
-        };
-        look(&*load()?).or_else(|Stale| {
-            self.discard_catalog(layers)?;
-            look(&*load()?).map_err(|Stale| {
-                Error::Check(format!(
-                    "the catalog in {} is damaged as soon as it is built",
-                    self.directory.path("").display()
-                ))
-            })
-        })
-    }
-
-    fn discard_catalog(&self, layers: &Layers) -> Result<()> {
-        *layers.catalog.lock() = None;
-        Catalog::discard(&self.directory)
     }
 
     fn locate(
@@ -395,24 +309,5 @@ impl Store {
         let mut draft = self.directory.draft(&Index::name(start))?;
         draft.write(&[index.file()])?;
         draft.finish().map(drop)
-    }
-}
-
-fn span_of(topic: Topic, from: u64) -> std::ops::RangeInclusive<Listing> {
-    Listing { topic, ordinal: from, index: 0 }..=Listing { topic, ordinal: u64::MAX, index: u64::MAX }
-}
-
-impl Segments for (&Store, &Layers) {
-    fn stamp(&self, start: u64) -> Result<Hash> {
-        let file = SegmentFile::at(&self.0.directory, start);
-        Ok(blake3::hash(&file.preamble(self.0.trust.chain(), &file.map()?)?.0.to_bytes()).into())
-    }
-
-    fn listings(&self, start: u64) -> Result<(u64, Vec<Listing>)> {
-        let closed = self.1.closed.get(self.1.holding(start)).filter(|closed| closed.file.start == start);
-        let closed =
-            closed.ok_or_else(|| SegmentFile::at(&self.0.directory, start).damaged(0, "the file is missing"))?;
-        let tables = Tables::read(self.0.trust.domains(), &closed.file, &closed.file.map()?, closed.end)?;
-        Ok((closed.end, tables.listings.into_iter().collect()))
     }
 }

@@ -81,8 +81,9 @@ fn a_proof_with_any_byte_changed_fails_even_with_a_new_checksum() {
         let body = &proof.0[..proof.0.len() - 32];
         with_checksum(body.to_vec()).verify(fixture.trust()).unwrap();
         // The first proof tries every byte. Checkpoints and admin acts make the others long, and their ends differ.
-        let is_tried =
-            |at: &usize| number == 0 || at % 61 == 0 || body.len() - at < 1500 && (number < 3 || at % 3 == 0);
+        let is_tried = |at: &usize| {
+            number == 0 || at.is_multiple_of(61) || body.len() - at < 1500 && (number < 3 || at.is_multiple_of(3))
+        };
         for at in (0..body.len()).filter(is_tried) {
             let mut changed = body.to_vec();
             changed[at] ^= 1 << (at % 8);

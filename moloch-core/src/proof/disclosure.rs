@@ -124,7 +124,9 @@ enum Metadata {
         digest: Hash,
     },
 }
-wire!(enum Metadata { 0 => Hidden(slot), 1 => Public { salt, bytes }, 2 => Sealed { salt, key, bytes }, 3 => Keyed { commitment, digest } });
+wire!(enum Metadata {
+    0 => Hidden(slot), 1 => Public { salt, bytes }, 2 => Sealed { salt, key, bytes }, 3 => Keyed { commitment, digest },
+});
 
 #[derive(Clone, Debug)]
 enum Attributes {
@@ -170,9 +172,7 @@ impl Record {
         claimed: Option<&Subject>,
     ) -> Result<Disclosure> {
         let openings = self.openings()?;
-        if let Some(subject) = self.unopened_of(reveal.subjects.iter().chain(claimed)) {
-            return Err(Error::Denied(format!("the keys at hand do not open the {subject} of event {}", self.index)));
-        }
+        self.check_opened(reveal.subjects.iter().chain(claimed))?;
         let is_claimed = |field| claimed.is_some_and(|subject| subject.field == field);
         let [time, kind, actor, resource, outcome] = Field::SCALARS.map(|field| match reveal.shows(field, "") {
             true => Slot::Shown {
@@ -222,14 +222,19 @@ impl Record {
         Ok(Disclosure { time, kind, actor, resource, outcome, metadata, attributes, origin })
     }
 
-    /// The first of these subjects that the keys at hand did not open.
-    pub(super) fn unopened_of<'a>(&self, subjects: impl IntoIterator<Item = &'a Subject>) -> Option<&'a Subject> {
+    /// Fails unless the keys at hand opened these subjects.
+    pub(super) fn check_opened<'a>(&self, mut subjects: impl Iterator<Item = &'a Subject>) -> Result<()> {
         let has = |subject: &Subject| {
             self.attributes.iter().flatten().any(|(name, _)| subject.name.is_empty() || *name == subject.name)
         };
-        subjects
-            .into_iter()
+        match subjects
             .find(|subject| self.hidden.contains(subject.field) && (subject.field != Field::Attributes || has(subject)))
+        {
+            Some(subject) => {
+                Err(Error::Denied(format!("the keys at hand do not open the {subject} of event {}", self.index)))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The salt and the value behind the commitment to a subject that the event has, and that was opened.

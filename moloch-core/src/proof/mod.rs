@@ -3,11 +3,14 @@
 //! One file format serves a receipt, a few fields of one event, a pack of a million, an attestation and a proof of
 //! consistency. It has one encoding, ends with a checksum, and holds nothing that [`verify`] does not check.
 
+mod circuit;
 mod claim;
 mod disclosure;
 mod file;
-mod make;
+mod findings;
+mod prover;
 mod requirement;
+mod survey;
 mod verify;
 
 use moloch_crypto::Hash;
@@ -16,8 +19,8 @@ pub use claim::{Attestation, Claim};
 pub(crate) use disclosure::Openings;
 pub use disclosure::{Disclosure, Reveal};
 use file::{Frame, Front, Item, Part, ProofWriter, Scope, Thesis};
-pub use make::{Plan, Selection, Survey};
 pub use requirement::Requirement;
+pub use survey::{Plan, Selection, Survey};
 pub use verify::{Proven, ProvenEvent, verify};
 
 use crate::{Checkpoint, Client, Entry, EntryKind, EventId, EventIndex, Filter, Reader, Result, Trust};

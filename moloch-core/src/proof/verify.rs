@@ -7,7 +7,7 @@ use moloch_mmr::inclusion;
 
 use super::{
     Attestation, Disclosure,
-    claim::{BATCH, Circuit},
+    circuit::{BATCH, Circuit},
     file::{Frame, History, Item, Part, ProofReader, Scope, SignedBundle, Thesis},
 };
 use crate::{

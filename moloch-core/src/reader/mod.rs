@@ -9,13 +9,15 @@ mod grant;
 mod keyring;
 mod page;
 mod query;
+mod released;
 
 use std::{ops::Deref, path::Path, sync::Arc};
 
-pub use custody::{Release, Released};
+pub use custody::Release;
 pub use grant::Granted;
 use keyring::Keyring;
 pub use query::Query;
+pub use released::Released;
 
 use crate::{
     BlockHeader, BundleHeader, Client, Content, EntryKind, Error, EventId, EventIndex, Filter, Key, Result, Statement,

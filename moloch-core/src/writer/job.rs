@@ -1,7 +1,7 @@
 //! One bundle's way from plaintext to receipt.
 //!
 //! Bundles of a stream are sealed and submitted side by side, and only signed in order, since each header names the one
-//! before it. When the policy changes under them, they are sealed again, one at a time, from the first that was refused.
+//! before it. When the policy changes under them, they are sealed again, one at a time, from the first one refused.
 
 use std::{
     sync::{

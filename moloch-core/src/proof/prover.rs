@@ -1,0 +1,157 @@
+//! The second of a proof's two passes: it writes the file, a part at a time.
+
+use std::{io::Write, path::Path, sync::Arc};
+
+use moloch_crypto::{Hash, Opening};
+use moloch_mmr::{Mmr, inclusion};
+
+use super::{
+    Reveal, Survey,
+    circuit::{BATCH, Circuit},
+    file::{Frame, Front, Item, Part, ProofWriter, Scope, SignedBundle, Thesis},
+    findings::Finding,
+};
+use crate::{Checked, Entry, Error, EventIndex, Field, Result, Source, check, limits::MAX_PAGE_EVENTS};
+
+/// A part ends at this many entries, or this many bytes of metadata.
+const PART_ENTRIES: usize = MAX_PAGE_EVENTS;
+const PART_BYTES: usize = 8 << 20;
+impl Survey {
+    /// Writes the proof, and tells `progress` how many of its events are done.
+    pub fn write<W: Write>(mut self, out: W, mut progress: impl FnMut(u64)) -> Result<W> {
+        let scope = Scope {
+            filter: self.scope.filter.clone(),
+            attestation: self.scope.attestation.clone(),
+            history: self.scope.history.take(),
+            ..self.scope
+        };
+        let front = Front { note: self.view.checkpoint.note().to_owned(), thesis: Thesis::Events(scope.into()) };
+        let file = ProofWriter::start(out, &front).map_err(unwritten)?;
+        let domains = self.reader.client().domains();
+        let circuit = self
+            .scope
+            .attestation
+            .as_ref()
+            .map(|attestation| Circuit::new(domains, attestation, file.digest()))
+            .transpose()?;
+        let mut prover = Prover {
+            survey: &self,
+            file,
+            circuit,
+            part: Pending::default(),
+            commitments: Vec::new(),
+            openings: Vec::with_capacity(BATCH),
+            done: 0,
+        };
+        self.walk(true, |index, finding| prover.add(index, finding).map(|()| progress(prover.done)))?;
+        prover.end_part()?;
+        prover.end_batch()?;
+        prover.file.finish().map_err(unwritten)
+    }
+}
+
+fn unwritten(cause: std::io::Error) -> Error {
+    Error::io(Path::new("the proof"))(cause)
+}
+
+/// A part under construction.
+#[derive(Default)]
+struct Pending {
+    indexes: Vec<u64>,
+    items: Vec<Item>,
+    leaves: Vec<Hash>,
+    bytes: usize,
+    /// The bundle and the index of each event that shows its writer.
+    signed: Vec<(Arc<Source>, u64)>,
+}
+
+struct Prover<'a, W> {
+    survey: &'a Survey,
+    file: ProofWriter<W>,
+    circuit: Option<Circuit>,
+    part: Pending,
+    commitments: Vec<Hash>,
+    openings: Vec<Opening>,
+    done: u64,
+}
+
+impl<W: Write> Prover<'_, W> {
+    fn add(&mut self, index: EventIndex, finding: Finding) -> Result<()> {
+        let Survey { reveal, scope, reader, .. } = self.survey;
+        let (domains, kind) = (reader.client().domains(), scope.filter.entry_kind());
+        let claimed = scope.attestation.as_ref().map(|attestation| attestation.claim.subject());
+        let (item, leaf) = match finding {
+            Finding::Match(record) if *reveal == Reveal::default() && claimed.is_none() => {
+                self.done += 1;
+                (Item::Entry(Entry { kind, hash: record.id.0 }), kind.leaf(&record.id.0))
+            }
+            Finding::Match(record) => {
+                let shown = record.disclose_around(domains, reveal, claimed)?;
+                if let Some(subject) = claimed {
+                    self.commitments.extend(shown.commitment(subject));
+                    self.openings.push(record.opening(domains, subject)?);
+                }
+                self.done += 1;
+                self.part.bytes +=
+                    record.metadata.as_ref().filter(|_| reveal.shows(Field::Metadata, "")).map_or(0, Vec::len);
+                self.part.signed.extend(reveal.writer.then(|| (record.source.clone(), index.0)));
+                (Item::Match(shown.into()), kind.leaf(&record.id.0))
+            }
+            Finding::Excluded(record, subject) => {
+                let shown = record.disclose(domains, &Reveal { subjects: [subject].into(), writer: false })?;
+                (Item::Excluded(shown.into()), kind.leaf(&record.id.0))
+            }
+            Finding::Entry(entry) => (Item::Entry(entry), entry.kind.leaf(&entry.hash)),
+            Finding::Erased(id) => (Item::Erased(id), kind.leaf(&id.0)),
+            Finding::Unopened(id) => (Item::Unopened(id), kind.leaf(&id.0)),
+        };
+        self.part.indexes.push(index.0);
+        self.part.items.push(item);
+        self.part.leaves.push(leaf);
+        let batch_is_full = self.commitments.len() == BATCH;
+        if batch_is_full || self.part.items.len() == PART_ENTRIES || self.part.bytes >= PART_BYTES {
+            self.end_part()?;
+        }
+        if batch_is_full { self.end_batch() } else { Ok(()) }
+    }
+
+    fn end_part(&mut self) -> Result<()> {
+        let Pending { indexes, items, leaves, signed, .. } = std::mem::take(&mut self.part);
+        if items.is_empty() {
+            return Ok(());
+        }
+        let (client, view, indexes) = (self.survey.reader.client(), &self.survey.view, inclusion::ranges(indexes));
+        let path = client.ledger().inclusion(&indexes, view.checkpoint.size())?;
+        view.checkpoint.head().includes(&indexes, &leaves, &path).checking("the node gave a false path")?;
+        let bundle = |events: &[(Arc<Source>, u64)]| {
+            let Source { first, header, signature, .. } = &*events[0].0;
+            let mut tree = Mmr::new(&client.domains().tree);
+            tree.extend(
+                &client
+                    .entries(view, first.span(header.count as usize))?
+                    .0
+                    .iter()
+                    .map(|entry| entry.hash)
+                    .collect::<Vec<_>>(),
+            );
+            check!(
+                tree.root() == Some(header.root),
+                "the bundle that starts at event {first} is not what the log holds"
+            );
+            let offsets = inclusion::ranges(events.iter().map(|(_, index)| index - first.0));
+            let path = inclusion::prove(&client.domains().tree, &tree, tree.size(), &offsets)
+                .expect("the whole tree is in memory");
+            Ok(SignedBundle { first: *first, header: header.clone(), signature: signature.clone(), path })
+        };
+        let bundles = signed.chunk_by(|one, next| one.0.first == next.0.first).map(bundle).collect::<Result<_>>()?;
+        self.file.frame(&Frame::Entries(Part { indexes, items, path, bundles })).map_err(unwritten)
+    }
+
+    fn end_batch(&mut self) -> Result<()> {
+        let Some(circuit) = self.circuit.as_ref().filter(|_| !self.commitments.is_empty()) else { return Ok(()) };
+        let proof = circuit.prove(&self.commitments, &self.openings)?;
+        self.commitments.clear();
+        self.openings.clear();
+        self.file.frame(&Frame::Hidden(proof)).map_err(unwritten)
+    }
+}

@@ -1,0 +1,198 @@
+//! The first of a proof's two passes over one checkpoint: it refuses a false claim, and says what the file would
+//! disclose.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    Attestation, Claim, Reveal,
+    file::{History, Scope},
+    findings::{Finding, gives_away},
+};
+use crate::{
+    Act, EntryKind, Error, EventIndex, Field, Filter, Reader, Record, Result, Subject, Value, View, filter::Test,
+};
+
+/// The most events that one complaint names.
+const NAMED: usize = 20;
+
+/// The events that a proof is about.
+#[derive(Clone, Debug)]
+pub enum Selection {
+    /// The one at this index.
+    Event(EventIndex),
+    /// Those that match. The proof shows the fields that the filter tests, and does not say that there are no others.
+    Matching(Filter),
+    /// Those that match, and an account of every other entry within the filter's bounds.
+    Complete(Filter),
+}
+
+/// A proof to be made.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The events.
+    pub selection: Selection,
+    /// What to show of each.
+    pub reveal: Reveal,
+    /// What to prove of each in zero knowledge.
+    pub claim: Option<Claim>,
+    /// Whether that takes 100 proven bits of soundness, for twice the size, in place of 100 conjectured ones.
+    pub proven: bool,
+}
+
+/// What a proof will hold. Only this can write it.
+pub struct Survey {
+    /// How many events it is about.
+    pub events: u64,
+    /// What it shows of each.
+    pub reveal: Reveal,
+    /// For each subject and whether that is sealed: of how many events that do not match it shows the value.
+    pub discloses: BTreeMap<(Subject, bool), u64>,
+    /// How many erased events it accounts for.
+    pub erased: u64,
+    /// How many events may match, and cannot be opened with the keys at hand.
+    pub unopened: u64,
+    pub(super) reader: Reader,
+    pub(super) view: Arc<View>,
+    pub(super) selection: Selection,
+    pub(super) scope: Scope,
+}
+
+impl Plan {
+    /// A proof that the events exist, and no more.
+    pub fn new(selection: Selection) -> Plan {
+        Plan { selection, reveal: Reveal::default(), claim: None, proven: false }
+    }
+
+    /// Reads the events, and fails unless the proof can be made.
+    pub fn survey(self, reader: &Reader) -> Result<Survey> {
+        let Plan { selection, mut reveal, claim, proven } = self;
+        let view = reader.client().sync()?;
+        let filter = match &selection {
+            Selection::Event(index) => Filter {
+                system: reader.client().entries(&view, index.span(1))?.0[0].kind == EntryKind::System,
+                ..Filter::default()
+            },
+            Selection::Complete(Filter { grep: Some(_), .. }) => {
+                return Err(Error::Input(
+                    "a complete proof cannot search by text: that would show every other event whole".into(),
+                ));
+            }
+            Selection::Matching(filter) | Selection::Complete(filter) => {
+                Filter { grep: None, ..filter.clone() }.normal()
+            }
+        };
+        let mut unseen: BTreeSet<String> =
+            reveal.subjects.iter().map(|subject| subject.name.clone()).filter(|name| !name.is_empty()).collect();
+        reveal.subjects.extend(filter.tests().iter().map(Test::subject));
+        let claim = claim.map(Claim::normal).transpose()?;
+        if let Some(subject) =
+            claim.as_ref().map(Claim::subject).filter(|subject| reveal.shows(subject.field, &subject.name))
+        {
+            return Err(Error::Input(format!(
+                "the proof would show the {subject}, which it is meant to hide: neither filter by it nor reveal it"
+            )));
+        }
+        let other_form = claim.as_ref().is_some_and(is_of_integer_attribute);
+        let attestation = claim.map(|claim| Attestation { claim, proven, other_form });
+        let scope = Scope { filter, complete: matches!(selection, Selection::Complete(_)), attestation, history: None };
+        let mut survey = Survey {
+            events: 0,
+            reveal,
+            discloses: BTreeMap::new(),
+            erased: 0,
+            unopened: 0,
+            reader: reader.clone(),
+            view,
+            selection,
+            scope,
+        };
+        survey.count(&mut unseen)?;
+        match unseen.first().filter(|_| survey.events > 0) {
+            Some(name) => Err(Error::Input(format!(
+                "{name:?} is not a field ({}, writer), nor an attribute here",
+                Field::ALL.map(Field::name).join(", ")
+            ))),
+            None => survey.with_history(),
+        }
+    }
+}
+
+impl Survey {
+    fn count(&mut self, unseen: &mut BTreeSet<String>) -> Result<()> {
+        let (mut events, mut erased, mut unopened, mut discloses) = (0, 0, 0, BTreeMap::new());
+        let (mut broken, mut breaking, mut forms) = (0u64, Vec::new(), BTreeSet::new());
+        let claim = self.scope.attestation.as_ref().map(|attestation| &attestation.claim);
+        let untested = self.walk(false, |index, finding| {
+            match finding {
+                Finding::Match(record) => {
+                    events += 1;
+                    record.attributes.iter().flatten().for_each(|(name, _)| _ = unseen.remove(name));
+                    if claim.is_some_and(|claim| !claim.holds(&record)) {
+                        broken += 1;
+                        breaking.extend((breaking.len() < NAMED).then(|| index.to_string()));
+                    }
+                    forms.extend(claim.map(|claim| other_form(&record, claim.subject())));
+                }
+                Finding::Excluded(record, subject) => {
+                    let sealed = gives_away(&record, &subject);
+                    *discloses.entry((subject, sealed)).or_default() += 1;
+                }
+                Finding::Entry(_) => events += u64::from(!self.scope.complete),
+                Finding::Erased(_) => erased += 1,
+                Finding::Unopened(_) => unopened += 1,
+            }
+            Ok(())
+        })?;
+        if let Some(claim) = claim.filter(|_| broken > 0) {
+            let more =
+                if broken > NAMED as u64 { format!(" and {} more", broken - NAMED as u64) } else { String::new() };
+            let events = if broken == 1 { "event" } else { "events" };
+            return Err(Error::Input(format!(
+                "the claim that {claim} is false of {events} {}{more}",
+                breaking.join(", ")
+            )));
+        }
+        if events == 0 && !self.scope.complete {
+            return Err(Error::Input(format!(
+                "no event matches, so there is nothing to prove ({untested} could not be tested)"
+            )));
+        }
+        if let Some(Attestation { claim: Claim::Knowledge { .. }, other_form, .. }) = &mut self.scope.attestation {
+            if forms.len() > 1 {
+                return Err(Error::Input("these events store that field in different forms: prove them apart".into()));
+            }
+            *other_form = forms.contains(&true);
+        }
+        (self.events, self.erased, self.unopened, self.discloses) = (events, erased, unopened + untested, discloses);
+        Ok(())
+    }
+
+    fn with_history(mut self) -> Result<Survey> {
+        if self.erased > 0 || self.reveal.writer && self.events > 0 {
+            let (header, client) = (self.view.header, self.reader.client());
+            let acts = self.view.governance.acts()[..header.acts as usize].iter().map(|act| Act::clone(act)).collect();
+            self.scope.history =
+                Some(History { acts, header, path: client.entries(&self.view, header.index().span(1))?.1 });
+        }
+        Ok(self)
+    }
+}
+
+fn is_of_integer_attribute(claim: &Claim) -> bool {
+    let is_integer = match claim {
+        Claim::Member { set, .. } => matches!(set[..], [Value::Integer(_), ..]),
+        Claim::Range { .. } => true,
+        Claim::Knowledge { .. } => false,
+    };
+    is_integer && claim.subject().field == Field::Attributes
+}
+
+fn other_form(record: &Record, subject: &Subject) -> bool {
+    match subject.field {
+        Field::Metadata => !record.source.header.origin.layout.is_public(Field::Metadata),
+        field => field == Field::Attributes && record.scalar(subject).is_some_and(|scalar| scalar.is_integer()),
+    }
+}

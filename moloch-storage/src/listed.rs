@@ -1,0 +1,124 @@
+//! Admin acts, streams and sessions, found through the catalog and the open segment's listings.
+
+use std::sync::Arc;
+
+use moloch_core::{
+    Act, Bundle, Column, Error, EventIndex, KeyNumber, Result, Session, SessionId, Statement, StreamId,
+    codec::Malformed,
+};
+use moloch_mmr::Hash;
+
+use crate::{
+    SegmentFile, Store,
+    catalog::{Catalog, Listing, Segments, Topic},
+    paged::Stale,
+    store::Layers,
+    tables::Tables,
+};
+
+impl Store {
+    /// At most `limit` admin acts, from this number on.
+    pub fn acts(&self, from: u64, limit: usize) -> Result<Vec<Act>> {
+        let act = |listing: Listing| {
+            let located = self.bundle_at(listing.index)?;
+            let bundle = located.bundle()?;
+            match bundle.check_columns(&Column::ALL).and_then(|()| Statement::of(&bundle)) {
+                Ok(Statement::Act(act)) => Ok(act),
+                other => Err(located.damaged(other.err().unwrap_or(Malformed("it is not an admin act")))),
+            }
+        };
+        self.listed(Topic::ACTS, from, limit)?.into_iter().map(act).collect()
+    }
+
+    /// At most `limit` bundles of a stream, from this position on.
+    pub fn stream(
+        &self,
+        writer: KeyNumber,
+        stream: StreamId,
+        from: u64,
+        limit: usize,
+    ) -> Result<Vec<(EventIndex, Bundle)>> {
+        self.listed(Topic::stream(writer, stream), from, limit)?
+            .into_iter()
+            .map(|listing| self.listed_bundle(listing))
+            .collect()
+    }
+
+    /// The last bundle of a stream.
+    pub fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<Bundle>> {
+        let (layers, topic) = (self.layers(), Topic::stream(writer, stream));
+        let open = layers.open.tables.read().listings.range(span_of(topic, 0)).next_back().copied();
+        let last = if open.is_some() { open } else { self.in_catalog(&layers, |catalog| catalog.last(topic))? };
+        last.map(|listing| Ok(self.listed_bundle(listing)?.1)).transpose()
+    }
+
+    /// At most `limit` sessions, from those opened at this index on. One that was opened twice comes twice.
+    pub fn sessions(&self, from: EventIndex, limit: usize) -> Result<Vec<(EventIndex, Session)>> {
+        self.listed(Topic::SESSIONS, from.0, limit)?.into_iter().map(|listing| self.listed_session(listing)).collect()
+    }
+
+    /// A session, if the chain has it.
+    pub fn session(&self, id: SessionId) -> Result<Option<Session>> {
+        self.listed(Topic::session(id), 0, 1)?.pop().map(|listing| Ok(self.listed_session(listing)?.1)).transpose()
+    }
+
+    fn listed_bundle(&self, listing: Listing) -> Result<(EventIndex, Bundle)> {
+        Ok((EventIndex(listing.index), self.bundle_at(listing.index)?.bundle()?))
+    }
+
+    fn listed_session(&self, listing: Listing) -> Result<(EventIndex, Session)> {
+        let located = self.bundle_at(listing.index)?;
+        let session = located.bundle()?.session().and_then(|session| session.ok_or(Malformed("it opens no session")));
+        Ok((EventIndex(listing.index), session.map_err(|why| located.damaged(why))?))
+    }
+
+    fn listed(&self, topic: Topic, from: u64, limit: usize) -> Result<Vec<Listing>> {
+        let layers = self.layers();
+        let mut found = self.in_catalog(&layers, |catalog| catalog.range(topic, from, limit))?;
+        found.extend(layers.open.tables.read().listings.range(span_of(topic, from)).take(limit - found.len()));
+        Ok(found)
+    }
+
+    pub(crate) fn in_catalog<T>(&self, layers: &Layers, look: impl Fn(&Catalog) -> Result<T, Stale>) -> Result<T> {
+        let load = || {
+            let mut catalog = layers.catalog.lock();
+            if catalog.is_none() {
+                *catalog = Some(Arc::new(Catalog::load(&self.directory, &(self, layers), layers.open.file.start)?));
+            }
+            Ok::<_, Error>(catalog.clone().expect("it was just loaded"))
+        };
+        look(&*load()?).or_else(|Stale| {
+            self.discard_catalog(layers)?;
+            look(&*load()?).map_err(|Stale| {
+                Error::Check(format!(
+                    "the catalog in {} is damaged as soon as it is built",
+                    self.directory.path("").display()
+                ))
+            })
+        })
+    }
+
+    pub(crate) fn discard_catalog(&self, layers: &Layers) -> Result<()> {
+        *layers.catalog.lock() = None;
+        Catalog::discard(&self.directory)
+    }
+}
+
+fn span_of(topic: Topic, from: u64) -> std::ops::RangeInclusive<Listing> {
+    Listing { topic, ordinal: from, index: 0 }..=Listing { topic, ordinal: u64::MAX, index: u64::MAX }
+}
+
+impl Segments for (&Store, &Layers) {
+    fn stamp(&self, start: u64) -> Result<Hash> {
+        let file = SegmentFile::at(&self.0.directory, start);
+        Ok(blake3::hash(&file.preamble(self.0.trust.chain(), &file.map()?)?.0.to_bytes()).into())
+    }
+
+    fn listings(&self, start: u64) -> Result<(u64, Vec<Listing>)> {
+        let closed = self.1.closed.get(self.1.holding(start)).filter(|closed| closed.file.start == start);
+        let closed =
+            closed.ok_or_else(|| SegmentFile::at(&self.0.directory, start).damaged(0, "the file is missing"))?;
+        let tables = Tables::read(self.0.trust.domains(), &closed.file, &closed.file.map()?, closed.end)?;
+        Ok((closed.end, tables.listings.into_iter().collect()))
+    }
+}
