@@ -104,6 +104,11 @@ impl Closed {
     pub fn new(file: Arc<SegmentFile>, end: u64) -> Arc<Closed> {
         Arc::new(Closed { file, end, loaded: Mutex::new(None) })
     }
+
+    /// Whether no erasure has shortened the file since it held these bytes.
+    fn is_still(&self, bytes: &[u8]) -> bool {
+        self.file.path.metadata().is_ok_and(|file| file.len() == bytes.len() as u64)
+    }
 }
 
 impl Layers {
@@ -210,7 +215,7 @@ impl Store {
             let tables = Tables::read(self.trust.domains(), &closed.file, &bytes, closed.end)?;
             sum = tables.listings.iter().fold(sum, |sum, listing| sum.wrapping_add(listing.fingerprint(random)));
             let (index, path) = (Index::build(&tables, &bytes), self.directory.path(&Index::name(closed.file.start)));
-            if disk::map(&path).is_ok_and(|stored| stored != index.file()) {
+            if disk::map(&path).is_ok_and(|stored| stored != index.file()) && closed.is_still(&bytes) {
                 replaced += 1;
                 *closed.loaded.lock() = Some(self.saved(closed, bytes, index));
             }
@@ -298,9 +303,11 @@ impl Store {
     fn saved(&self, closed: &Closed, segment: Bytes, index: Index) -> Arc<(Bytes, Index)> {
         // An erasure must not be followed by the index of what it erased.
         let no_erasure = self.erasure_lock(false).ok().flatten();
-        let is_current = || closed.file.path.metadata().is_ok_and(|file| file.len() == segment.len() as u64);
-        let stored =
-            no_erasure.as_ref().filter(|_| is_current()).and_then(|_| self.save_index(closed.file.start, &index).ok());
+
+        let stored = no_erasure
+            .as_ref()
+            .filter(|_| closed.is_still(&segment))
+            .and_then(|_| self.save_index(closed.file.start, &index).ok());
         let index = stored.and_then(|()| self.stored_index(closed, &segment)).unwrap_or(index);
         Arc::new((segment, index))
     }

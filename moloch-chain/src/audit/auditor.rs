@@ -87,8 +87,11 @@ impl<'a> Auditor<'a> {
             .is_none_or(|log| log.peaks().eq(preamble.peaks.iter().copied()) && preamble.previous == self.previous)
     }
 
-    pub fn finish(mut self) -> Report {
+    /// An erasure may remove bodies during an audit, under an order past its checkpoint. So the orders are taken from
+    /// `newest`, the checked admin acts as of the audit's end, if they can be had.
+    pub fn finish(mut self, newest: Option<Arc<Governance>>) -> Report {
         self.check_window();
+        let orders = newest.unwrap_or(self.governance);
         let size = self.report.size;
         for (name, head) in &self.heads {
             if head.size > size {
@@ -104,13 +107,13 @@ impl<'a> Auditor<'a> {
         }
         for span in self.bodiless {
             let mut uncovered = vec![true; (span.end - span.start) as usize];
-            self.governance
+            orders
                 .erased_within(span.clone())
                 .flatten()
                 .for_each(|index| uncovered[(index - span.start) as usize] = false);
             let missing = inclusion::ranges(span.clone().filter(|index| uncovered[(index - span.start) as usize]));
             self.report.erased += uncovered.iter().filter(|uncovered| !**uncovered).count() as u64;
-            self.report.lacks_order |= !missing.is_empty();
+
             self.report.faults.extend(
                 missing
                     .into_iter()

@@ -34,10 +34,10 @@ pub(super) fn audit(
         walk.segment(trust, file, &file.map()?);
         progress(walk.next, size);
     }
-    let mut report = walk.auditor.finish();
+    let chain = Chain::open_with(home, Options { trust: Some(trust.clone()), ..Options::default() });
+    let mut report = walk.auditor.finish(chain.as_ref().ok().and_then(|chain| chain.governance().ok()));
     if report.faults.is_empty() {
-        let chain = Chain::open_with(home, Options { trust: Some(trust.clone()), ..Options::default() })?;
-        report.rebuilt = chain.0.store.check_derived(&moloch_crypto::random())?;
+        report.rebuilt = chain?.0.store.check_derived(&moloch_crypto::random())?;
     }
     Ok(report)
 }

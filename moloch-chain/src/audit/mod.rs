@@ -27,8 +27,6 @@ pub struct Report {
     pub faults: Vec<String>,
     /// How many indexes or catalogs did not match the blocks, and were built again.
     pub rebuilt: usize,
-    /// Bodies were missing that no order covered.
-    lacks_order: bool,
 }
 
 /// Audits a home's files, which may be in use, and tells `progress` the entries done and their total.
@@ -40,47 +38,30 @@ pub fn audit_files(
     against: Option<&Checkpoint>,
     progress: impl Fn(u64, u64),
 ) -> Result<Report> {
-    settled(|| files::audit(home, trust, against, &progress))
+    files::audit(home, trust, against, &progress)
 }
 
 /// Audits the chain behind a client, as its ledger serves it.
 pub fn audit_ledger(client: &Client, against: Option<&Checkpoint>, progress: impl Fn(u64, u64)) -> Result<Report> {
-    settled(|| {
-        let view = client.sync()?;
-        let size = view.checkpoint.size();
-        let heads = [("the node's checkpoint", &view.checkpoint)]
-            .into_iter()
-            .chain(against.map(|kept| ("the kept checkpoint", kept)));
-        let mut auditor =
-            Auditor::new(client.trust(), heads.map(|(name, checkpoint)| (name, *checkpoint.head())).collect());
-        let mut next = EventIndex(0);
-        while next.0 < size.0 {
-            let mut bytes = client.ledger().blocks(next)?;
-            check!(!bytes.is_empty(), "the node withholds the block that starts at entry {next}");
-            while !bytes.is_empty() && next.0 < size.0 {
-                let block =
-                    Block::split_from(&mut bytes).checking(format_args!("the block that starts at entry {next}"))?;
-                check!(
-                    block.header.first == next,
-                    "the node gave another block than the one that starts at entry {next}"
-                );
-                next = block.header.index().plus(1);
-                auditor.feed(block, None);
-            }
-            progress(next.0, size.0);
+    let view = client.sync()?;
+    let size = view.checkpoint.size();
+    let heads = [("the node's checkpoint", &view.checkpoint)]
+        .into_iter()
+        .chain(against.map(|kept| ("the kept checkpoint", kept)));
+    let mut auditor =
+        Auditor::new(client.trust(), heads.map(|(name, checkpoint)| (name, *checkpoint.head())).collect());
+    let mut next = EventIndex(0);
+    while next.0 < size.0 {
+        let mut bytes = client.ledger().blocks(next)?;
+        check!(!bytes.is_empty(), "the node withholds the block that starts at entry {next}");
+        while !bytes.is_empty() && next.0 < size.0 {
+            let block =
+                Block::split_from(&mut bytes).checking(format_args!("the block that starts at entry {next}"))?;
+            check!(block.header.first == next, "the node gave another block than the one that starts at entry {next}");
+            next = block.header.index().plus(1);
+            auditor.feed(block, None);
         }
-        Ok(auditor.finish())
-    })
-}
-
-/// An erasure may remove bodies during an audit, under an order past its checkpoint. Another audit sees that order.
-fn settled(audit: impl Fn() -> Result<Report>) -> Result<Report> {
-    let mut report = audit()?;
-    let mut earlier_size = LogSize(0);
-    for _ in 0..3 {
-        if report.lacks_order && std::mem::replace(&mut earlier_size, report.size) != report.size {
-            report = audit()?;
-        }
+        progress(next.0, size.0);
     }
-    Ok(report)
+    Ok(auditor.finish(Some(client.sync()?.governance.clone())))
 }

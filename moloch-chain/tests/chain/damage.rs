@@ -9,7 +9,7 @@ use std::{
 
 use moloch_chain::{
     Chain, Options,
-    audit::{audit_files, audit_ledger},
+    audit::{Report, audit_files, audit_ledger},
 };
 use moloch_core::*;
 
@@ -201,13 +201,29 @@ fn an_audit_lists_each_missing_segment() {
 fn damage_to_a_closed_segment_never_reaches_a_signed_root() {
     let fixture = Fixture::tiny();
     let writer = fixture.writer();
-    let receipts: Vec<Receipt> = (0..3).map(|number| writer.append(&event(number)).unwrap()).collect();
-    let header = record(&fixture.reader(), receipts[1].index()).source.block;
+    // The first segment closes at eight entries, and so holds the whole of the largest peak.
+    let written = [0..3, 3..4, 4..5].map(|numbers| write(&writer, &events(numbers)));
+    assert_eq!(written[2], [EventIndex(8)]);
+    let header = record(&fixture.reader(), written[1][0]).source.block;
     replace(&fixture.home, &header.bundles, &[0; 32]);
-    let next = writer.append(&event(3)).unwrap();
+    let next = writer.append(&event(5)).unwrap();
     replace(&fixture.home, &[&[0; 32][..], &header.acts.to_be_bytes(), &header.newest_act].concat(), &header.bundles);
     fixture.client.extends(next.checkpoint()).unwrap();
-    assert_eq!(fixture.assert_sound().events, 4);
+    assert_eq!(fixture.assert_sound().events, 6);
+}
+
+#[test]
+fn an_audit_accepts_an_erasure_that_overtakes_it() {
+    let fixture = Fixture::tiny();
+    let erase_ahead = |audit: &dyn Fn(&dyn Fn(u64, u64)) -> Result<Report>| {
+        let written: Vec<_> = (0..4).flat_map(|_| write(&fixture.writer(), &events(0..2))).collect();
+        let once = std::sync::Once::new();
+        let erase = || drop(fixture.govern(Change::Erase(order(&written[7..]))).unwrap());
+        let report = audit(&|_, _| once.call_once(erase)).unwrap();
+        (report.faults, report.erased)
+    };
+    assert_eq!(erase_ahead(&|progress| audit_files(&fixture.home, fixture.trust(), None, progress)), (Vec::new(), 1));
+    assert_eq!(erase_ahead(&|progress| audit_ledger(&fixture.client, None, progress)), (Vec::new(), 2));
 }
 
 #[test]
