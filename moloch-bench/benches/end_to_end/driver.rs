@@ -11,10 +11,11 @@ use moloch_bench::Events;
 use moloch_chain::{Chain, Setup};
 use moloch_core::{Pending, Writer};
 
-use crate::{Result, ourselves};
+use crate::{Result, network::Node, ourselves};
 
 /// As many as the peers' drivers take.
 const LONE_EVENTS: u64 = 3000;
+const SINGLE_EVENTS: u64 = 200_000;
 
 pub fn main() -> Result<()> {
     let [_, mode, file, home] = &std::env::args().collect::<Vec<_>>()[..] else {
@@ -25,6 +26,10 @@ pub fn main() -> Result<()> {
         "library" => in_bulk(&chain.writer()?, file)?,
         "lone" => one_at_a_time(&chain.writer()?, file)?,
         "import" => import(home, file)?,
+        "client" => in_bulk(&Node::start(home)?.writer()?, file)?,
+        "client-lone" => one_at_a_time(&Node::start(home)?.writer()?, file)?,
+        "gateway" => Node::start(home)?.post(file, u64::MAX, 1000, 16)?,
+        "gateway-single" => Node::start(home)?.post(file, SINGLE_EVENTS, 1, 512)?,
         _ => return Err("unknown mode".into()),
     };
     println!("{figure}");

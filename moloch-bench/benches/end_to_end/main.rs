@@ -5,6 +5,7 @@
 
 mod driver;
 mod measure;
+mod network;
 
 use std::{
     error::Error,
@@ -25,8 +26,15 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 const ROLE: &str = "MOLOCH_BENCH_ROLE";
 
 /// Each row's mode for Moloch, its mode for the peers, and its unit.
-const ROWS: [(&str, &str, &str); 3] =
-    [("library", "embedded", "events/s"), ("import", "embedded", "events/s"), ("lone", "embedded-lone", "ms")];
+const ROWS: [(&str, &str, &str); 7] = [
+    ("library", "embedded", "events/s"),
+    ("import", "embedded", "events/s"),
+    ("lone", "embedded-lone", "ms"),
+    ("client", "remote", "events/s"),
+    ("gateway", "remote", "events/s"),
+    ("gateway-single", "remote-single", "events/s"),
+    ("client-lone", "remote-lone", "ms"),
+];
 
 #[derive(Parser)]
 struct Arguments {
