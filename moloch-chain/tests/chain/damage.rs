@@ -215,7 +215,8 @@ fn damage_to_a_closed_segment_never_reaches_a_signed_root() {
 #[test]
 fn an_audit_accepts_an_erasure_that_overtakes_it() {
     let fixture = Fixture::tiny();
-    let erase_ahead = |audit: &dyn Fn(&dyn Fn(u64, u64)) -> Result<Report>| {
+    type Progress<'a> = &'a dyn Fn(u64, u64);
+    let erase_ahead = |audit: &dyn Fn(Progress) -> Result<Report>| {
         let written: Vec<_> = (0..4).flat_map(|_| write(&fixture.writer(), &events(0..2))).collect();
         let once = std::sync::Once::new();
         let erase = || drop(fixture.govern(Change::Erase(order(&written[7..]))).unwrap());
