@@ -1,0 +1,181 @@
+//! Shippers over HTTP.
+
+use std::{fs, io::Write, thread};
+
+use base64::prelude::*;
+use flate2::write::{GzEncoder, ZlibEncoder};
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
+use prost::Message;
+use serde_json::json;
+
+use crate::harness::*;
+
+/// A node with a gateway, and the token `app`.
+pub struct Shipping {
+    pub server: Server,
+    pub site: Site,
+    pub token: String,
+}
+
+impl Shipping {
+    pub fn with(config: &str) -> Shipping {
+        let site = Site::with_chain();
+        site.write("moloch.toml", config);
+        Shipping { server: site.serve("node --gateway"), token: site.token("app"), site }
+    }
+
+    pub fn post(&self, path: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
+        self.server.post(path, &[headers, &[("authorization", &self.token)]].concat(), body)
+    }
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).and_then(|()| encoder.finish()).unwrap()
+}
+
+#[test]
+fn bodies_of_every_size_and_compression_land_in_order() {
+    let shipping = Shipping::with("");
+    let mut zlib = ZlibEncoder::new(Vec::new(), Default::default());
+    zlib.write_all(numbered(20..30).as_bytes()).unwrap();
+    for (encoding, body, count) in [
+        ("identity", numbered(0..1).into_bytes(), 1),
+        ("", format!("[{}]", numbered(1..10).trim().replace('\n', ",")).into_bytes(), 9),
+        ("gzip", gzip(numbered(10..20)), 10),
+        ("deflate", zlib.finish().unwrap(), 10),
+        ("zstd", zstd::encode_all(numbered(30..40).as_bytes(), 1).unwrap(), 10),
+        ("", gzip(numbered(40..50)), 10),
+        ("", numbered(50..5000).into_bytes(), 4950),
+        ("", Vec::new(), 0),
+    ] {
+        let answer = shipping.post("/v1/events", &[("content-encoding", encoding)], body);
+        assert_eq!(answer.json(), json!({"recorded": count, "unparsed": 0}), "{encoding}");
+    }
+    shipping.post("/v1/events", &[("content-encoding", "snappy")], "x").is(415, "gzip");
+    shipping.post("/v1/events", &[("content-encoding", "gzip")], &gzip(numbered(0..9999))[..9000]).is(400, "damaged");
+    assert_eq!(numbers(&shipping.site), Vec::from_iter(0..5000));
+    assert_eq!(shipping.site.count("--attr gateway.token=app"), 5000);
+    assert_eq!(shipping.server.metric("gateway_events_total"), 5000);
+}
+
+#[test]
+fn a_bad_record_is_kept_and_refuses_nothing() {
+    let shipping = Shipping::with("");
+    let deep = format!("{{\"type\":\"x\",\"metadata\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000));
+    let answer = shipping.post("/v1/events", &[], format!("{}{{broken\n{deep}\n{}", numbered(0..1), numbered(1..2)));
+    answer.is(200, r#""recorded":4,"unparsed":2,"problem":"line 2"#);
+    shipping.post("/v1/events", &[], "no log at all").is(200, r#""unparsed":1"#);
+    assert_eq!(shipping.site.ok("query --type unparsed --raw"), format!("{{broken\n{deep}\nno log at all\n"));
+}
+
+#[test]
+fn kubernetes_otlp_splunk_and_mapped_csv_are_understood() {
+    let shipping = Shipping::with("");
+    let item = json!({"level": "Metadata", "auditID": "1", "stage": "ResponseComplete", "verb": "get", "requestURI": "/",
+        "user": {"username": "kube"}, "requestReceivedTimestamp": "2026-03-01T09:30:00Z"});
+    let list = json!({"kind": "EventList", "apiVersion": "audit.k8s.io/v1", "metadata": {}, "items": [item, item]});
+    shipping.post("/v1/events?timeout=30s", &[], list.to_string()).is(200, r#""recorded":2,"unparsed":0"#);
+
+    let log = json!({"eventName": "login", "attributes": [{"key": "user.name", "value": {"stringValue": "otel"}}]});
+    let logs = json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]});
+    assert_eq!(shipping.post("/v1/logs", &[("content-type", "application/json")], logs.to_string()).json(), json!({}));
+    let protobuf = [("content-type", "application/x-protobuf"), ("content-encoding", "gzip")];
+    let request: ExportLogsServiceRequest = serde_json::from_str(&logs.to_string()).unwrap();
+    for (body, status) in [(request.encode_to_vec(), 200), (Vec::new(), 200), (vec![0xff; 9], 400)] {
+        let answer = shipping.post("/v1/logs", &protobuf, gzip(body));
+        assert!(answer.status == status && answer.headers["content-type"] == protobuf[0].1, "{}", answer.text);
+    }
+
+    let splunk = shipping.token.replace("Bearer", "Splunk");
+    let hec = |path, body: &str| shipping.server.post(path, &[("authorization", &splunk)], body).json();
+    let envelope = json!({"time": 1772357400, "event": {"action": "login", "user": "hec"}}).to_string();
+    assert_eq!(hec("/services/collector/event", &envelope.repeat(2)), json!({"text": "Success", "code": 0}));
+    assert_eq!(hec("/services/collector/raw?channel=1", r#"{"type":"raw","actor":"hec"}"#)["code"], 0);
+    assert_eq!(shipping.server.post("/services/collector", &[], &envelope).json()["code"], 3);
+
+    let mapped = "/v1/events?map=type=what&map=actor=who&map=time=when&zone=Asia/Tokyo";
+    shipping.post(mapped, &[], "what,who,when\nlogin,csv,2026-03-01 09:30:00\n").is(200, r#""unparsed":0"#);
+    let events = shipping.site.json("query");
+    let actors: Vec<_> = events.iter().map(|event| event["actor"].as_str().unwrap()).collect();
+    assert_eq!(actors, ["kube", "kube", "otel", "otel", "hec", "hec", "hec", "csv"]);
+    assert_eq!(events[7]["time"], "2026-03-01T00:30:00Z");
+}
+
+#[test]
+fn a_token_is_stored_hashed_and_ends_at_once() {
+    let Shipping { server, site, token } = Shipping::with("");
+    let post = |authorization: &str| server.post("/v1/events", &[("authorization", authorization)], numbered(0..1));
+    let secret = token.strip_prefix("Bearer ").unwrap();
+    let stored = fs::read_dir(site.path("tokens")).unwrap().next().unwrap().unwrap().path();
+    assert!(!format!("{}{}", stored.display(), read(&stored)).contains(secret.trim_start_matches("moloch_")));
+
+    post(&token).is(200, "");
+    post(&format!("Basic {}", BASE64_STANDARD.encode(format!("any:{secret}")))).is(200, "");
+    for wrong in
+        ["", "Bearer", secret, &token[..token.len() - 1], &format!("Bearer {}", stored.file_name().unwrap().display())]
+    {
+        post(wrong).is(401, "token");
+    }
+    site.fails("token new app", 2, "already");
+    site.fails("token new (loopback)", 2, "not a name");
+    let next = site.token("next");
+    site.ok("token revoke app");
+    post(&token).is(401, "token");
+    post(&next).is(200, "");
+    site.fails("token revoke app", 2, "no token named");
+    assert_eq!(site.json("token list").iter().map(|listed| &listed["name"]).collect::<Vec<_>>(), ["next"]);
+    assert_eq!([site.count("--attr gateway.token=app"), site.count("")], [2, 3]);
+}
+
+#[test]
+fn a_sender_can_neither_forge_its_token_nor_crowd_it_out() {
+    let shipping = Shipping::with("");
+    let crowd: serde_json::Value = (0..32).map(|n| (format!("a{n}"), n)).collect();
+    let records =
+        [json!({"gateway.token": "other"}), crowd].map(|attributes| json!({"type": "x", "attributes": attributes}));
+    shipping.post("/v1/events", &[], json!(records).to_string()).is(200, r#""recorded":2,"unparsed":0"#);
+    let events = shipping.site.json("query --attr gateway.token=app");
+    assert_eq!(events.iter().map(|event| &event["metadata"]).collect::<Vec<_>>(), records.each_ref());
+}
+
+#[test]
+fn an_idempotency_key_lands_a_body_once_across_races_and_restarts() {
+    let mut shipping = Shipping::with("");
+    let (key, body) = ([("idempotency-key", "batch-1")], numbered(0..2500));
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| shipping.post("/v1/events", &key, &body).is(200, r#""recorded":2500"#));
+        }
+    });
+    drop(shipping.server);
+    shipping.server = shipping.site.serve("node --gateway");
+    shipping.post("/v1/events", &key, gzip(&body)).is(200, r#""recorded":2500"#);
+    shipping.post("/v1/events", &key, numbered(0..1)).is(409, "another body");
+
+    shipping.token = shipping.site.token("other");
+    shipping.post("/v1/events", &key, numbered(2500..2501)).is(200, "");
+    assert_eq!(numbers(&shipping.site), Vec::from_iter(0..2501));
+}
+
+#[test]
+fn a_gateway_alone_answers_503_while_it_cannot_write() {
+    let site = Site::with_chain();
+    let (node, edge) = (site.serve("node"), site.enrol("edge", "writer"));
+    edge.connect(&site, &node.url);
+    let mut shipping = Shipping { server: edge.serve("gateway"), token: edge.token("app"), site: edge };
+    shipping.post("/v1/events", &[], numbered(0..1)).is(200, "");
+
+    let listen = format!("node --listen {}", address(&node.url));
+    node.stop("TERM");
+    shipping.post("/v1/events", &[], numbered(1..1000)).is(503, "");
+    let _node = site.serve(&listen);
+    shipping.post("/v1/events", &[], numbered(1..1000)).is(200, "");
+
+    site.ok("admin revoke-key edge");
+    shipping.post("/v1/events", &[], numbered(0..1)).is(503, "revoked");
+    shipping.token.clear();
+    shipping.post("/v1/events", &[], numbered(0..1)).is(401, "");
+    assert_eq!(numbers(&site), Vec::from_iter(0..1000));
+    assert_eq!(site.json("query --limit 1")[0]["writer"], "edge");
+}

@@ -1,0 +1,13 @@
+//! The node, the gateway and their clients, as the real binary on loopback.
+
+mod access;
+mod api;
+mod commands;
+mod gateway;
+mod harness;
+mod limits;
+mod reads;
+mod remote;
+mod senders;
+mod syslog;
+mod tls;

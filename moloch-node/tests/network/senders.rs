@@ -1,0 +1,85 @@
+//! Other people's programs against the node. `.ci/senders` installs them.
+
+use std::{collections::BTreeSet, process::Command};
+
+use moloch_core::LogSize;
+
+use crate::harness::*;
+
+const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+const COUNT: u64 = 5000;
+
+/// Demands one event by each of `user0`, `user1` and so on.
+fn assert_each_user_once(site: &Site, token: &str) {
+    let events = site.json(&format!("query --attr gateway.token={token}"));
+    let actors: BTreeSet<_> = events.iter().map(|event| event["actor"].as_str().unwrap().to_owned()).collect();
+    assert_eq!(events.len() as u64, COUNT);
+    assert!(actors == (0..COUNT).map(|n| format!("user{n}")).collect());
+}
+
+#[test]
+#[ignore = "needs rsyslog and rsyslog-gnutls"]
+fn rsyslog_delivers_over_tcp_and_tls() {
+    let site = Site::with_chain();
+    let server = site.serve("node --gateway --tls-name localhost --syslog 127.0.0.1:0 --syslog-tls 127.0.0.1:0");
+    site.ok("token new web --certificate web.pem");
+    let line = |n| format!("Accepted password for user{n} from 192.0.2.1 port 50022 ssh2\n");
+    site.write("auth.log", (0..COUNT).map(line).collect::<String>());
+    let ([tcp, tls], home) = ([0, 1].map(|at| server.syslog[at].rsplit(':').next().unwrap()), site.path("."));
+    let config = format!(
+        r#"global(workDirectory="{home}" defaultNetstreamDriverCAFile="{home}/ca.pem"
+                  defaultNetstreamDriverCertFile="{home}/web.pem" defaultNetstreamDriverKeyFile="{home}/web.pem")
+           module(load="imfile")
+           input(type="imfile" file="{home}/auth.log" tag="sshd:" ruleset="moloch")
+           ruleset(name="moloch") {{
+             action(type="omfwd" target="127.0.0.1" port="{tcp}" protocol="tcp")
+             action(type="omfwd" target="127.0.0.1" port="{tls}" protocol="tcp" tcp_framing="octet-counted"
+                    template="RSYSLOG_SyslogProtocol23Format"
+                    streamDriver="gtls" streamDriverMode="1" streamDriverAuthMode="x509/name"
+                    streamDriverPermittedPeers="localhost"
+                    action.resumeRetryCount="-1" queue.type="LinkedList" queue.filename="moloch"
+                    queue.saveOnShutdown="on")
+           }}"#
+    );
+    site.write("rsyslog.conf", config);
+    let rsyslog = Command::new("rsyslogd").args(["-n", "-iNONE", "-f", &site.path("rsyslog.conf")]).spawn();
+    let mut rsyslog = Process(rsyslog.expect("rsyslogd is installed"));
+    eventually(|| site.count("--type sshd.login") >= 2 * COUNT);
+    rsyslog.end("TERM");
+    assert_each_user_once(&site, "web");
+    assert_each_user_once(&site, "(loopback)");
+}
+
+#[test]
+#[ignore = "needs a python3 with opentelemetry-exporter-otlp-proto-http"]
+fn the_opentelemetry_exporter_delivers() {
+    let site = Site::with_chain();
+    let server = site.serve("node --gateway --tls-name 127.0.0.1");
+    succeed(Command::new("python3").args([format!("{TESTS}/network/otel_sender.py"), COUNT.to_string()]).envs([
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", server.url.clone()),
+        ("OTEL_EXPORTER_OTLP_HEADERS", format!("authorization={}", site.token("otel").replace(' ', "%20"))),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", site.path("ca.pem")),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip".into()),
+        ("OTEL_BLRP_MAX_QUEUE_SIZE", "65536".into()),
+        ("no_proxy", "127.0.0.1".into()),
+    ]));
+    assert_each_user_once(&site, "otel");
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn go_verifies_the_checkpoint_and_the_tiles() {
+    let site = Site::with_chain();
+    let (node, trust) = (site.serve("node"), site.home().trust().unwrap());
+    site.ok("append --type first");
+    site.write("old", node.get("/checkpoint").text);
+    // Enough for a tile on the third level.
+    site.write("log", numbered(0..70_000));
+    site.ok("import log");
+
+    let validator = &trust.epoch(LogSize(1)).unwrap().validators[0];
+    let mut check = Command::new("go");
+    check.current_dir(format!("{TESTS}/tlogcheck")).env("COSIGNER_VKEY", validator.cosigner_keys[0].to_string());
+    let said = succeed(check.args(["run", ".", &node.url, &validator.verifier_key.to_string(), &site.path("old")]));
+    assert_eq!(said, format!("ok {}\n", node.metric("log_entries")));
+}
