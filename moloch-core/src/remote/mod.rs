@@ -67,8 +67,12 @@ impl Remote {
         let from = |node: &Endpoint| {
             let post = |credential: &Credential| node.post(route.path, Some(&credential.bearer(self.chain)), &body);
             let attempt = || self.credentials.first(post, |error| matches!(error, Error::Denied(_)));
-            // The connection may have been closed just as it was used again.
-            attempt().or_else(|error| if let Error::Uncertain(_) = error { attempt() } else { Err(error) })
+            let started = Instant::now();
+            match attempt() {
+                // A connection may be closed just as it is used again. A node that hangs gets no second chance.
+                Err(Error::Uncertain(_)) if started.elapsed() < Duration::from_secs(1) => attempt(),
+                outcome => outcome,
+            }
         };
         match self.nodes.first(from, is_passing) {
             Ok(answer) => Answer::decode(&answer).checking("the node's answer is malformed"),

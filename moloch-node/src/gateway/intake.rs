@@ -1,9 +1,9 @@
 //! From a request's body to receipts. The whole body is cut into records first, so a refusal has written nothing.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
-use moloch_core::{Batch, Error, Event, Pending, Refusal, Writer, limits::MAX_ATTRIBUTES};
+use moloch_core::{Batch, Error, Event, Refusal, limits::MAX_ATTRIBUTES};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
@@ -25,6 +25,9 @@ const MAX_RECORDS: usize = 1 << 20;
 /// What a chunk keeps beside each record, and what an event takes beside the text that it borrows.
 const RECORD_BYTES: usize = 48;
 const EVENT_BYTES: usize = 512;
+/// About what an event's fields add to its record in a batch, and what a full batch takes.
+const MAPPED_BYTES: usize = 256;
+const BATCH_BYTES: usize = 1536 << 10;
 
 /// A request that has been admitted.
 pub(super) struct Delivery {
@@ -65,11 +68,8 @@ impl Gateway {
     /// Events of many requests share a bundle, and no thread waits for it.
     async fn record_few(&self, mut delivery: Delivery) -> Result<Tally, Fault> {
         let (mut tally, mut pending) = (Tally::default(), Vec::new());
-        for chunk in split(&delivery.body, &delivery.options, &mut delivery.lease)? {
-            for at in 0..chunk.len() {
-                let event = tally.event(&chunk, at, &delivery.token);
-                pending.push(self.writer.record_async(&event).await.map_err(unwritten)?);
-            }
+        for record in Records::of(&split(&delivery.body, &delivery.options, &mut delivery.lease)?) {
+            pending.push(self.writer.record_async(&tally.event(record, &delivery.token)).await.map_err(unwritten)?);
         }
         for receipt in pending {
             receipt.await.map_err(unwritten)?;
@@ -86,8 +86,7 @@ impl Gateway {
 
         if let Some(key) = idempotency_key.filter(|_| !chunks.is_empty()) {
             lease.grow(EVENT_BYTES * chunks.iter().map(Chunk::len).sum::<usize>())?;
-            let records = chunks.iter().flat_map(|chunk| (0..chunk.len()).map(move |at| (chunk, at)));
-            let events: Vec<Event> = records.map(|(chunk, at)| tally.event(chunk, at, &token)).collect();
+            let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &token)).collect();
             // One sender's keys say nothing of another's.
             return match self.writer.append_all_once(&[token.as_bytes(), b"\0", &key].concat(), &body, &events) {
                 Ok(_) => Ok(tally),
@@ -99,13 +98,13 @@ impl Gateway {
             };
         }
         drop(body);
-        let mut pending = Vec::new();
-        for chunk in chunks {
+        let (mut records, mut pending) = (Records::of(&chunks), Vec::new());
+        while let Some(batch) = tally.batch(&mut records, &token) {
             // The sender has been told to try again, so more would only be written twice.
             if Instant::now() > deadline {
                 return Err(late());
             }
-            pending.extend(tally.send(&self.writer, &chunk, 0..chunk.len(), &token).into_iter().map(|(_, sent)| sent));
+            pending.push(self.writer.record_batch(batch));
         }
         pending.into_iter().try_for_each(|sent| sent.wait().map(drop)).map(|()| tally).map_err(unwritten)
     }
@@ -118,40 +117,62 @@ impl Gateway {
 
 impl Tally {
     /// The event of a record, marked with its token.
-    fn event<'a>(&mut self, chunk: &'a Chunk, at: usize, token: &'a str) -> Event<'a> {
+    fn event<'a>(&mut self, (chunk, at): (&'a Chunk, usize), token: &'a str) -> Event<'a> {
         let (mapped, record) = (chunk.map(at), chunk.record(at));
         self.recorded += 1;
         if let Some(problem) = mapped.problem {
             self.unparsed += 1;
             self.problem.get_or_insert_with(|| format!("line {}: {problem}", record.line));
         }
-        let (mut event, given) = (mapped.event, |event: &Event| event.attributes.len());
-        let before = given(&event);
+        let mut event = mapped.event;
+        let given = event.attributes.len();
         event.attributes.retain(|(name, _)| name != TOKEN_ATTRIBUTE);
         event.attributes.truncate(MAX_ATTRIBUTES - 1);
         // An attribute that had to make way can still be read in the record.
-        if given(&event) < before {
+        if event.attributes.len() < given {
             event.metadata = record.bytes.into();
         }
         event.attribute(TOKEN_ATTRIBUTE, token)
     }
 
-    /// Sends records in as few bundles as hold them, and gives the records of each.
-    pub fn send(
-        &mut self,
-        writer: &Writer,
-        chunk: &Chunk,
-        records: Range<usize>,
-        token: &str,
-    ) -> Vec<(Range<usize>, Pending)> {
-        let (mut batch, mut sent) = (Batch::with_capacity(chunk.bytes() + chunk.bytes() / 4), Vec::new());
-        for at in records.clone() {
-            batch.push(&self.event(chunk, at, token)).expect("a mapped event is valid, and has room for the token");
-            if batch.is_full() || at + 1 == records.end {
-                sent.push((at + 1 - batch.len()..at + 1, writer.record_batch(std::mem::take(&mut batch))));
-            }
+    /// The next of the records, as many as one bundle holds.
+    pub fn batch(&mut self, records: &mut Records, token: &str) -> Option<Batch> {
+        let mut batch = Batch::with_capacity(records.batch_bytes());
+        while !batch.is_full()
+            && let Some(record) = records.next()
+        {
+            batch.push(&self.event(record, token)).expect("a mapped event is valid, and has room for the token");
         }
-        sent
+        (!batch.is_empty()).then_some(batch)
+    }
+}
+
+/// The records of some chunks that have yet to be sent. A bundle is filled across chunks, which may be small.
+#[derive(Clone, Copy)]
+pub(super) struct Records<'a> {
+    chunks: &'a [Chunk],
+    at: usize,
+}
+
+impl<'a> Records<'a> {
+    pub fn of(chunks: &'a [Chunk]) -> Records<'a> {
+        Records { chunks, at: 0 }
+    }
+
+    /// About the room that the next batch takes, so that it is not copied as it grows.
+    fn batch_bytes(&self) -> usize {
+        let rest = self.chunks.iter().map(|chunk| chunk.bytes() + MAPPED_BYTES * chunk.len());
+        rest.sum::<usize>().min(BATCH_BYTES)
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = (&'a Chunk, usize);
+
+    fn next(&mut self) -> Option<(&'a Chunk, usize)> {
+        let ((chunk, rest), at) = (self.chunks.split_first()?, self.at);
+        *self = if at + 1 < chunk.len() { Records { at: at + 1, ..*self } } else { Records::of(rest) };
+        Some((chunk, at))
     }
 }
 

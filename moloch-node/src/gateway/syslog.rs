@@ -27,7 +27,11 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Gateway, Tokens, intake::Tally, tokens::Credential};
+use super::{
+    Gateway, Tokens,
+    intake::{Records, Tally},
+    tokens::Credential,
+};
 use crate::{
     config::GatewayConfig,
     formats::{Chunk, Splitter},
@@ -112,16 +116,21 @@ impl Gateway {
 
     /// Returns only once every record has its receipt.
     fn persist(&self, chunk: &Chunk, token: &str) {
-        let mut tally = Tally::default();
-        let mut sent = tally.send(&self.patient_writer, chunk, 0..chunk.len(), token);
-        while let Some((records, receipt)) = sent.pop() {
-            if let Err(cause) = receipt.wait() {
-                may_log().then(|| tracing::error!(%cause, "cannot record syslog messages, and will try again"));
-                thread::sleep(Duration::from_secs(1));
-                sent.extend(Tally::default().send(&self.patient_writer, chunk, records, token));
+        let mut unsent = Records::of(std::slice::from_ref(chunk));
+        loop {
+            let (mut rest, mut tally) = (unsent, Tally::default());
+            let Some(batch) = tally.batch(&mut rest, token) else { return };
+            match self.patient_writer.record_batch(batch).wait() {
+                Ok(_) => {
+                    self.count(&tally);
+                    unsent = rest;
+                }
+                Err(cause) => {
+                    may_log().then(|| tracing::error!(%cause, "cannot record syslog messages, and will try again"));
+                    thread::sleep(Duration::from_secs(1));
+                }
             }
         }
-        self.count(&tally);
     }
 }
 
@@ -145,18 +154,31 @@ impl<Stream: Duplex> Read for Connection<Stream> {
                 tokio::select! {
                     biased;
                     () = stop.asked() => {}
-                    read = stream.read(buffer) => return read,
+                    read = arrived(stream, buffer) => return read,
                 }
                 // Closing our side tells the sender to keep the rest. What it has sent already is still read.
                 drop(timeout_at(Instant::now() + LAST_WORDS[0], stream.shutdown()).await);
             }
             let (now, [quiet, longest]) = (Instant::now(), LAST_WORDS);
             match now < *closes.get_or_insert(now + longest) {
-                true => timeout_at(now + quiet, stream.read(buffer)).await.unwrap_or(Ok(0)),
+                true => timeout_at(now + quiet, arrived(stream, buffer)).await.unwrap_or(Ok(0)),
                 false => Ok(0),
             }
         })
     }
+}
+
+/// Waits for some bytes, and takes all that are there. TLS gives a record at a time, and each would be a bundle.
+async fn arrived(stream: &mut impl Duplex, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = stream.read(buffer).await?;
+    while (1..buffer.len()).contains(&filled) {
+        tokio::select! {
+            biased;
+            Ok(more @ 1..) = stream.read(&mut buffer[filled..]) => filled += more,
+            () = std::future::ready(()) => break,
+        }
+    }
+    Ok(filled)
 }
 
 /// Admits whoever holds the key of a token's very certificate. No authority is involved.

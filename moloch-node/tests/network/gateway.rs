@@ -4,6 +4,7 @@ use std::{fs, io::Write, thread};
 
 use base64::prelude::*;
 use flate2::write::{GzEncoder, ZlibEncoder};
+use moloch_core::{Block, EventIndex, Ledger};
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use prost::Message;
 use serde_json::json;
@@ -57,6 +58,17 @@ fn bodies_of_every_size_and_compression_land_in_order() {
     assert_eq!(numbers(&shipping.site), Vec::from_iter(0..5000));
     assert_eq!(shipping.site.count("--attr gateway.token=app"), 5000);
     assert_eq!(shipping.server.metric("gateway_events_total"), 5000);
+}
+
+#[test]
+fn a_thousand_records_travel_as_one_bundle() {
+    let shipping = Shipping::with("");
+    let before = shipping.server.metric("log_blocks");
+    let record = json!({"type": "test", "metadata": "x".repeat(1024)}).to_string() + "\n";
+    shipping.post("/v1/events", &[], record.repeat(1000)).is(200, r#""recorded":1000"#);
+    let mut blocks = shipping.site.chain().blocks(EventIndex(0)).unwrap();
+    let last = (0..=before).map(|_| Block::split_from(&mut blocks).unwrap()).last().unwrap();
+    assert_eq!((last.header.count, last.bundles.len()), (1000, 1));
 }
 
 #[test]

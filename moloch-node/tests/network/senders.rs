@@ -55,7 +55,10 @@ fn rsyslog_delivers_over_tcp_and_tls() {
 fn the_opentelemetry_exporter_delivers() {
     let site = Site::with_chain();
     let server = site.serve("node --gateway --tls-name 127.0.0.1");
-    succeed(Command::new("python3").args([format!("{TESTS}/network/otel_sender.py"), COUNT.to_string()]).envs([
+    let mut python = Command::new("python3");
+    // The exporter lets these override its own setting.
+    python.env_remove("REQUESTS_CA_BUNDLE").env_remove("CURL_CA_BUNDLE");
+    succeed(python.args([format!("{TESTS}/network/otel_sender.py"), COUNT.to_string()]).envs([
         ("OTEL_EXPORTER_OTLP_ENDPOINT", server.url.clone()),
         ("OTEL_EXPORTER_OTLP_HEADERS", format!("authorization={}", site.token("otel").replace(' ', "%20"))),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", site.path("ca.pem")),
