@@ -38,7 +38,7 @@ fn rsyslog_delivers_over_tcp_and_tls() {
                     streamDriver="gtls" streamDriverMode="1" streamDriverAuthMode="x509/name"
                     streamDriverPermittedPeers="localhost"
                     action.resumeRetryCount="-1" queue.type="LinkedList" queue.filename="moloch"
-                    queue.saveOnShutdown="on")
+                    queue.saveOnShutdown="on" queue.size="100000" queue.timeoutEnqueue="86400000")
            }}"#
     );
     site.write("rsyslog.conf", config);
