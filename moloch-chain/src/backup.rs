@@ -1,4 +1,4 @@
-//! Copies a chain's segments and checkpoint, which is all that is not derived. A backup is a home with no key.
+//! Copies a chain's segments, handovers and checkpoint, which is all that is not derived. A backup is a home with no key.
 //!
 //! It works while the chain is in use, copies only the segments that differ, and ends with an audit of the copy.
 
@@ -67,6 +67,7 @@ pub fn restore(from: &Home, trust: &Arc<Trust>, to: &Home) -> Result<Copied> {
     if !to.trust_path().exists() {
         files::create(&to.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)?;
     }
+    to.advance_trust(trust)?;
     Ok(Copied {
         size,
         bytes,
@@ -98,7 +99,14 @@ fn copy(from: &Home, trust: &Trust, checkpoint: &Checkpoint, to: &Home) -> Resul
             }
         }
     }
-    Checkpoints::new(&target).reset(checkpoint.note()).map(|()| copied)
+    let (kept, copies) = (Checkpoints::new(&data(from)), Checkpoints::new(&target));
+    for (ended, _) in (0..).zip(&trust.epochs()[1..]).filter(|(_, next)| next.first_size <= size + 1) {
+        // One that is missing or false does not replace a good copy, and the audit says if there is none.
+        if let Some(note) = kept.handover(ended)?.filter(|note| Checkpoint::verify(note, trust).is_ok()) {
+            copies.write_handover(ended, &note)?;
+        }
+    }
+    copies.reset(checkpoint.note()).map(|()| copied)
 }
 
 /// A segment up to a size of the log. Damage is an error here, so that it never replaces a good copy.

@@ -18,7 +18,7 @@ use crate::{
     genesis,
     published::{Board, Published},
     recovery::Tip,
-    signer::{LastSigned, Signer, check_extends},
+    signer::{Keys, LastSigned, Signer, check_extends},
 };
 
 /// A chain with one validator, as a [`Ledger`](moloch_core::Ledger). Clones share it.
@@ -30,7 +30,8 @@ pub(crate) struct Shared {
     pub trust: Arc<Trust>,
     pub store: Arc<Store>,
     pub committer: Committer,
-    checkpoints: Arc<Checkpoints>,
+    pub checkpoints: Arc<Checkpoints>,
+    keys: Arc<Keys>,
     /// The segments that are mapped reflect the erasures of this many acts.
     erasures_seen: AtomicU64,
 }
@@ -38,8 +39,8 @@ pub(crate) struct Shared {
 /// How a chain is opened.
 #[derive(Clone)]
 pub struct Options {
-    /// The key that signs checkpoints. Without it the chain can only be read.
-    pub validator: Option<Arc<Key>>,
+    /// Keys that sign checkpoints, or will after a rotation. Without any, the chain can only be read.
+    pub validators: Vec<Arc<Key>>,
     /// What the chain must be, in place of the home's trust file.
     pub trust: Option<Arc<Trust>>,
     /// Where writes go.
@@ -50,7 +51,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Options {
-        Options { validator: None, trust: None, disk: Arc::new(RealDisk), limits: Limits::default() }
+        Options { validators: Vec::new(), trust: None, disk: Arc::new(RealDisk), limits: Limits::default() }
     }
 }
 
@@ -89,10 +90,10 @@ impl Chain {
         Chain::open(home.path())
     }
 
-    /// Opens the chain in a directory, with the validator's key that is there.
+    /// Opens the chain in a directory, with the validator's keys that are there.
     pub fn open(directory: impl Into<PathBuf>) -> Result<Chain> {
         let home = Home::new(directory);
-        Chain::open_with(&home, Options { validator: home.keys(Role::Validator)?.pop(), ..Options::default() })
+        Chain::open_with(&home, Options { validators: home.keys(Role::Validator)?, ..Options::default() })
     }
 
     /// Opens a home's chain. With the validator's key, it also finishes what a crash interrupted.
@@ -117,16 +118,19 @@ impl Chain {
             }
         };
         let (store, trust, checkpoints) = (tip.appender.store().clone(), tip.trust.clone(), tip.checkpoints.clone());
+        let keys = tip.signer.as_ref().map_or_else(|| Keys::new(home, Vec::new()), |signer| signer.keys.clone());
+        let signs_alone = tip.signs_alone(LogSize(published.size().0 + 1)).is_ok();
         let must_recover =
-            tip.signer.is_some() && signed.is_some() && (tip.appender.may_lag()? || store.size() > published.size().0);
-        let (can_erase, erasures_seen) = (tip.signer.is_some(), AtomicU64::new(0));
+            signs_alone && signed.is_some() && (tip.appender.may_lag()? || store.size() > published.size().0);
+        let erasures_seen = AtomicU64::new(0);
         let committer = Committer::new(tip, Board::new(published));
-        let chain = Chain(Arc::new(Shared { home: home.clone(), trust, store, committer, checkpoints, erasures_seen }));
+        let chain =
+            Chain(Arc::new(Shared { home: home.clone(), trust, store, committer, checkpoints, keys, erasures_seen }));
         if must_recover {
             chain.0.committer.exclusively(|_, _| Ok(()))?;
         }
         // If this fails, as on a full disk, the chain must still open. Its status says that the erasure is owed.
-        drop(can_erase.then(|| chain.carry_out_erasures(false)));
+        drop(signs_alone.then(|| chain.carry_out_erasures(false)));
         Ok(chain)
     }
 
@@ -172,6 +176,16 @@ impl Chain {
     /// The keys and policies as of the newest checkpoint.
     pub fn governance(&self) -> Result<Arc<moloch_core::Governance>> {
         Ok(self.newest()?.governance.clone())
+    }
+
+    /// The key at hand that the chain lists for this node now: a validator's or a replica's.
+    pub fn node_key(&self) -> Result<Arc<Key>> {
+        let governance = self.governance()?;
+        self.0.keys.find(|key| governance.in_force(key).is_ok()).ok_or_else(|| {
+            Error::Denied(
+                "a node takes a validator's or a replica's key that the chain lists, and none is at hand".into(),
+            )
+        })
     }
 
     /// How its storage stands.
@@ -234,11 +248,11 @@ fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>) -> Result
     let directory = Directory::new(home.data(), options.disk.clone());
     let checkpoints = Arc::new(Checkpoints::new(&directory));
     let size = checkpoints.newest()?.map(|(size, _)| size).or(fallback).unwrap_or_default();
-    if let Some(key) = options.validator.as_ref().filter(|key| !trust.lists(key.public())) {
-        return Err(Error::Denied(format!("the key {} is not that of this chain's validator", key.public().name)));
-    }
-    let signer = options.validator.clone().map(|key| Signer::new(key, LastSigned::new(home, options.disk.clone())));
+    let signer =
+        || Signer::new(Keys::new(home, options.validators.clone()), LastSigned::new(home, options.disk.clone()));
+    let signer = (!options.validators.is_empty()).then(signer);
     Ok(Tip {
+        home: home.clone(),
         appender: Appender::open(directory, trust.clone(), size, options.limits)?,
         trust,
         checkpoints,

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use moloch_core::{CheckedBundle, Error, EventIndex, Refusal, Result, Time, limits::MAX_BLOCK_BUNDLES};
+use moloch_core::{CheckedBundle, Error, EventIndex, LogSize, Refusal, Result, Time, limits::MAX_BLOCK_BUNDLES};
 use moloch_mempool::{Mempool, Pooled};
 use moloch_storage::{Lock, Store};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -134,6 +134,7 @@ impl Committer {
             }
             state.is_recovered = true;
         }
+        state.tip.signs_alone(LogSize(self.board.get().size().0 + 1))?;
         Ok(lock)
     }
 
@@ -163,6 +164,10 @@ impl Committer {
 
     fn commit(&self, state: &mut State, lock: &Lock) -> bool {
         let (store, trust) = (state.tip.appender.store().clone(), state.tip.trust.clone());
+        state.held.retain(|waiting| {
+            let refusal = state.tip.would_strand(waiting.bundle.bundle());
+            refusal.map(|refusal| waiting.ticket.settle(Err(refusal.into()))).is_none()
+        });
         let history = Stored(&store, &trust);
         let mut builder = state.tip.builder(&history);
         let Sorted { taken, later, early } = Sorted::by(&mut builder, &store, std::mem::take(&mut state.held));

@@ -10,7 +10,7 @@ use moloch_storage::{Appender, Checkpoints, Directory, Limits, RealDisk};
 use crate::{
     recovery::{Stored, Tip},
     rules::check_new,
-    signer::{LastSigned, Signer},
+    signer::{Keys, LastSigned, Signer},
 };
 
 /// What is fixed when a chain starts.
@@ -59,11 +59,12 @@ pub(crate) fn found(home: &Home, setup: &Setup) -> Result<()> {
     let (directory, note) =
         (Directory::new(home.data(), Arc::new(RealDisk)), || LastSigned::new(home, Arc::new(RealDisk)));
     Appender::create(&directory, &trust)?;
-    let (checkpoints, signer) = (Arc::new(Checkpoints::new(&directory)), Some(Signer::new(validator.clone(), note())));
+    let (checkpoints, signer) =
+        (Arc::new(Checkpoints::new(&directory)), Some(Signer::new(Keys::new(home, vec![validator.clone()]), note())));
     let appender = Appender::open(directory, trust.clone(), Default::default(), Limits::default())?;
     let (store, mut tip) = (
         appender.store().clone(),
-        Tip { appender, trust: trust.clone(), checkpoints, signer, governance: Arc::default() },
+        Tip { home: home.clone(), appender, trust: trust.clone(), checkpoints, signer, governance: Arc::default() },
     );
 
     let history = Stored(&store, &trust);

@@ -12,7 +12,7 @@ use moloch_core::{
 };
 use moloch_mmr::{Hash, Nodes, Rfc6962, consistency, inclusion};
 
-use crate::{Chain, rules::check_new};
+use crate::{Chain, published, rules::check_new};
 
 /// How often a waiting reader looks for another process's blocks.
 const POLL: Duration = Duration::from_millis(50);
@@ -67,6 +67,13 @@ impl Ledger for Chain {
             .take(ACTS_PER_ANSWER)
             .map(|act| Act::clone(act))
             .collect())
+    }
+
+    fn handover(&self, epoch: u32) -> Result<Head> {
+        if epoch >= self.newest()?.governance.epoch() {
+            return Err(Error::Input(format!("epoch {epoch} has not ended")));
+        }
+        published::handover(&self.0.store, &self.0.checkpoints, epoch)
     }
 
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use moloch_core::{BlockHeader, Checked, Checkpoint, Governance, Head, LogSize, Result, TreeHead, Trust, check};
 use moloch_mmr::{Hash, Rfc6962, consistency, inclusion};
-use moloch_storage::Store;
+use moloch_storage::{Checkpoints, Store};
 use parking_lot::{Condvar, Mutex};
 
 use crate::signer::check_extends;
@@ -25,11 +25,10 @@ impl Published {
     }
 
     /// For a stored note, which is checked against the trust file and the log.
-    pub fn read(store: &Store, trust: &Trust, note: String, earlier: Arc<Governance>) -> Result<Published> {
+    pub fn read(store: &Store, trust: &Trust, note: String, governance: Arc<Governance>) -> Result<Published> {
         let head: TreeHead = *Checkpoint::verify(&note, trust)?.head();
         check_extends(store, &head)?;
-        let header = store.header_ending(head.size)?;
-        Published::new(store, note, header, governance_at(store, earlier, &header)?)
+        Published::new(store, note, store.header_ending(head.size)?, governance)
     }
 
     pub fn size(&self) -> LogSize {
@@ -44,6 +43,15 @@ impl Published {
         };
         Ok(Head { note: self.note.clone(), consistency, header: self.header, path: self.path.clone() })
     }
+}
+
+/// The stored last checkpoint of an epoch, unchecked.
+pub(crate) fn handover(store: &Store, checkpoints: &Checkpoints, epoch: u32) -> Result<Head> {
+    let note = checkpoints.handover(epoch)?.ok_or("it is missing or damaged");
+    let what = format_args!("the stored handover that ends epoch {epoch}");
+    let note = note.checking(what)?;
+    let header = store.header_ending(TreeHead::claimed_by(&note).checking(what)?.1.size)?;
+    Published::new(store, note, header, Arc::default())?.head(store, LogSize(0))
 }
 
 /// Applies the stored acts after `earlier`, up to the one that `header` names.

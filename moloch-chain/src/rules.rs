@@ -94,6 +94,8 @@ pub enum Verdict {
 pub struct BlockBuilder<'a, H> {
     domains: &'a Domains,
     previous: Option<BlockHeader>,
+    /// That of the validators before any act in this block, since they are the ones to sign it.
+    epoch: u32,
     governance: Arc<Governance>,
     history: &'a H,
     changes: Changes,
@@ -129,6 +131,7 @@ impl<'a, H: History> BlockBuilder<'a, H> {
         BlockBuilder {
             domains,
             previous,
+            epoch: governance.epoch(),
             governance,
             history,
             changes,
@@ -236,11 +239,11 @@ impl<'a, H: History> BlockBuilder<'a, H> {
 
     /// The block, unless it has no bundles. Its time is `now`, or the previous block's if the clock has gone back.
     pub fn finish(self, now: Time) -> Option<Built> {
-        let BlockBuilder { domains, previous, governance, changes, bundles, hashes, next, .. } = self;
+        let BlockBuilder { domains, previous, epoch, governance, changes, bundles, hashes, next, .. } = self;
         let first = EventIndex(previous.map_or(0, |header| header.size().0));
         let header = BlockHeader {
             height: Height(previous.map_or(0, |header| header.height.0 + 1)),
-            epoch: 0,
+            epoch,
             previous: previous.map_or([0; 32], |header| header.hash(domains)),
             time: previous.map_or(now, |header| header.time.max(now)),
             first,
@@ -313,4 +316,12 @@ fn signer<'a>(governance: &'a Governance, bundle: &Bundle) -> Result<&'a moloch_
     let listed = governance.key(bundle.header().origin.key).filter(|listed| listed.holder == bundle.header().writer);
     let listed = listed.ok_or_else(|| Refusal::NotAllowed("the bundle is in another writer's stream".into()))?;
     listed.in_force().map(|()| &listed.key).map_err(Refusal::NotAllowed)
+}
+
+/// The keys and policies after this bundle, if it is an act that may come next and that changes the validators.
+pub fn next_epoch(governance: &Governance, bundle: &Bundle) -> Option<Governance> {
+    match (bundle.header().origin.kind == EntryKind::System).then(|| Statement::of(bundle))? {
+        Ok(Statement::Act(act)) => governance.clone().apply(act).ok().filter(|next| next.epoch() != governance.epoch()),
+        _ => None,
+    }
 }

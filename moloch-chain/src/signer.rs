@@ -1,4 +1,4 @@
-//! A validator's key, and its note of the last checkpoint that it signed.
+//! A validator's keys, and its note of the last checkpoint that it signed.
 //!
 //! The note lies outside `data/`, so that restoring a backup does not restore it. Nothing is signed unless the log
 //! extends it, and so a rolled-back chain cannot be given a second history by accident.
@@ -8,9 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use moloch_core::{Checkpoint, Error, Home, Key, Result, Time, TreeHead, Trust, check};
+use moloch_core::{Checkpoint, Error, Home, Key, LogSize, PublicKey, Result, Role, Time, TreeHead, Trust, check};
 use moloch_mmr::Rfc6962;
 use moloch_storage::{Directory, Disk, Slot, Store};
+use parking_lot::Mutex;
 
 /// Syncing the note with every block would double a receipt's wait. The kernel writes it within half a minute anyway.
 const SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -43,15 +44,59 @@ pub(crate) fn check_extends(store: &Store, signed: &TreeHead) -> Result<()> {
     Ok(())
 }
 
+/// A node's own keys: those it was given, and any that have since been put in its home without a passphrase.
+pub(crate) struct Keys {
+    home: Home,
+    known: Mutex<Vec<Arc<Key>>>,
+}
+
+impl Keys {
+    pub fn new(home: &Home, given: Vec<Arc<Key>>) -> Arc<Keys> {
+        Arc::new(Keys { home: home.clone(), known: Mutex::new(given) })
+    }
+
+    /// The first key that is wanted. The home is looked at only if no key so far is.
+    pub fn find(&self, wanted: impl Fn(&PublicKey) -> bool) -> Option<Arc<Key>> {
+        let known = self.known.lock().iter().find(|key| wanted(key.public())).cloned();
+        known.or_else(|| self.all().into_iter().find(|key| wanted(key.public())))
+    }
+
+    /// All of them. A chain that was given none is only read, and takes none from its home.
+    pub fn all(&self) -> Vec<Arc<Key>> {
+        let mut known = self.known.lock();
+        let roles = [Role::Validator, Role::Replica].into_iter().filter(|_| !known.is_empty());
+        // A file that cannot be read gives no key, and whoever needed that key says so.
+        let files: Vec<_> = roles.flat_map(|role| self.home.key_files(role).unwrap_or_default()).collect();
+        for key in files.iter().filter_map(|(_, file)| file.open().ok()) {
+            if known.iter().all(|known| known.public() != key.public()) {
+                known.push(Arc::new(key));
+            }
+        }
+        known.clone()
+    }
+}
+
 pub(crate) struct Signer {
-    key: Arc<Key>,
+    pub keys: Arc<Keys>,
     note: LastSigned,
     synced: Instant,
 }
 
 impl Signer {
-    pub fn new(key: Arc<Key>, note: LastSigned) -> Signer {
-        Signer { key, note, synced: Instant::now() }
+    pub fn new(keys: Arc<Keys>, note: LastSigned) -> Signer {
+        Signer { keys, note, synced: Instant::now() }
+    }
+
+    /// The key that makes a log of this size final on its own, or why there is none.
+    pub fn sole_key(&self, trust: &Trust, size: LogSize) -> Result<Arc<Key>> {
+        match trust.epoch(size).map_or(0, |epoch| epoch.validators.len()) {
+            1 => self.keys.find(|key| trust.lets_sign(key, size)).ok_or_else(|| {
+                Error::Denied("writing to a chain directly takes its validator's key, and none at hand is".into())
+            }),
+            several => Err(Error::Unavailable(format!(
+                "the chain has {several} validators, so a write goes through their nodes: start `moloch node`"
+            ))),
+        }
     }
 
     /// What it signed last, which it must know in order to sign.
@@ -69,7 +114,7 @@ impl Signer {
 
     /// Signs a log that is on disk and extends the [last](Self::last). It is noted before anyone can see it.
     pub fn sign(&mut self, head: TreeHead, trust: &Trust) -> Result<String> {
-        let note = Checkpoint::sign(head, trust, &self.key, Time::now());
+        let note = Checkpoint::sign(head, trust, &*self.sole_key(trust, head.size)?, Time::now());
         self.note.0.write(&head)?;
         if self.synced.elapsed() > SYNC_EVERY {
             self.synced = Instant::now();

@@ -10,6 +10,7 @@ use crate::{
     BlockHeader, Checked, Domains, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
     codec::{Malformed, Wire},
     note::Note,
+    quorum_of,
     trust::Validator,
 };
 
@@ -92,7 +93,8 @@ impl Checkpoint {
         let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
         check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
         check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
-        let validators = trust.epoch(head.size).map_or(&[][..], |epoch| &epoch.validators);
+        let epoch = trust.epoch(head.size);
+        let validators = epoch.as_ref().map_or(&[][..], |epoch| &epoch.validators);
 
         let (mut known, mut times) = (format!("{}\n", parsed.text), Vec::new());
         for validator in validators {
@@ -107,7 +109,10 @@ impl Checkpoint {
             times.extend(cosigned.iter().max().filter(|_| cosigned.len() == validator.cosigner_keys.len()));
         }
         let (signers, all) = (times.len(), validators.len());
-        check!(3 * signers > 2 * all, "the checkpoint is not final: {signers} of its {all} validators cosigned it");
+        check!(
+            signers >= quorum_of(all),
+            "the checkpoint is not final: {signers} of its {all} validators cosigned it (if they have changed since the trust file was made, run `moloch trust update`)"
+        );
         Ok(Checkpoint { head, note: known.into(), signed: times.into_iter().max().expect("someone cosigned") })
     }
 

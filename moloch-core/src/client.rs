@@ -1,7 +1,8 @@
 //! A view of a chain that believes nothing its ledger says.
 //!
 //! It keeps its newest checkpoint and demands that every other be consistent with it. It takes keys and policies only
-//! from admin acts that it has checked from the genesis, up to the one that the checkpoint's last block names.
+//! from admin acts that it has checked from the genesis, up to the one that the checkpoint's last block names. When
+//! those acts change the validators, it moves its trust forward by their handovers.
 
 use std::{
     ops::Range,
@@ -47,8 +48,7 @@ impl Client {
     pub fn new(ledger: Arc<dyn Ledger>, trust: impl Into<Arc<Trust>>) -> Result<Client> {
         let trust = trust.into();
         let head = ledger.head(LogSize(0), Duration::ZERO)?;
-        let checkpoint = verify_head(&head, &trust)?;
-        let governance = catch_up(&*ledger, &trust, Arc::default(), &head.header)?;
+        let (checkpoint, governance) = verify_head(&*ledger, &trust, Arc::default(), &head)?;
         let newest = Arc::new(Mutex::new(Arc::new(View { checkpoint, header: head.header, governance })));
         Ok(Client { ledger, trust, newest, patience: PATIENCE })
     }
@@ -63,7 +63,7 @@ impl Client {
         &self.ledger
     }
 
-    /// The trust file.
+    /// The trust file, with every epoch that the client has seen begin.
     pub fn trust(&self) -> &Arc<Trust> {
         &self.trust
     }
@@ -91,13 +91,8 @@ impl Client {
     /// Checks that the chain extends a checkpoint kept from earlier, and gives the proof.
     pub fn extends(&self, kept: &Checkpoint) -> Result<(Arc<View>, Vec<Hash>)> {
         let view = self.sync()?;
-        let path = self.consistency(kept.head(), view.checkpoint.head())?;
+        let path = consistency(&*self.ledger, kept.head(), view.checkpoint.head())?;
         Ok((view, path))
-    }
-
-    fn consistency(&self, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
-        let path = if old.size < new.size { self.ledger.consistency(old.size, new.size)? } else { Vec::new() };
-        new.extends(old, &path).map(|()| path)
     }
 
     /// Checks the answer to a call that was made when `known` was our newest view.
@@ -106,7 +101,7 @@ impl Client {
         if TreeHead::claimed_by(&head.note).is_ok_and(|(_, claimed)| claimed == *newest.checkpoint.head()) {
             return Ok(newest.clone());
         }
-        let checkpoint = verify_head(&head, &self.trust)?;
+        let (checkpoint, governance) = verify_head(&*self.ledger, &self.trust, newest.governance.clone(), &head)?;
         checkpoint.head().extends(known.checkpoint.head(), &head.consistency)?;
         check!(
             head.header.acts >= known.header.acts,
@@ -117,9 +112,8 @@ impl Client {
         if newest.checkpoint.size() != known.checkpoint.size() {
             let mut both = [newest.checkpoint.head(), checkpoint.head()];
             both.sort_by_key(|head| head.size);
-            self.consistency(both[0], both[1])?;
+            consistency(&*self.ledger, both[0], both[1])?;
         }
-        let governance = catch_up(&*self.ledger, &self.trust, newest.governance.clone(), &head.header)?;
         let view = Arc::new(View { checkpoint, header: head.header, governance });
         if view.checkpoint.size() > newest.checkpoint.size() {
             *newest = view.clone();
@@ -224,10 +218,36 @@ impl Client {
     }
 }
 
-fn verify_head(head: &Head, trust: &Trust) -> Result<Checkpoint> {
-    let checkpoint = Checkpoint::verify(&head.note, trust)?;
-    checkpoint.head().ends_with(trust.domains(), &head.header, &head.path).checking("the node's answer")?;
-    Ok(checkpoint)
+fn consistency(ledger: &dyn Ledger, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
+    let path = if old.size < new.size { ledger.consistency(old.size, new.size)? } else { Vec::new() };
+    new.extends(old, &path).map(|()| path)
+}
+
+/// Checks a head and the acts that it names, and moves `trust` into any epoch that they begin.
+fn verify_head(
+    ledger: &dyn Ledger,
+    trust: &Trust,
+    governance: Arc<Governance>,
+    head: &Head,
+) -> Result<(Checkpoint, Arc<Governance>)> {
+    let known = trust.last_epoch();
+    let verified = (head.header.epoch <= known).then(|| trust.verify_head(head)).transpose()?;
+    let governance = catch_up(ledger, trust, governance, &head.header)?;
+    if let Some(checkpoint) = verified.filter(|_| governance.epoch() <= known) {
+        return Ok((checkpoint, governance));
+    }
+    // Retired keys could sign a later end to their epoch, so each handover must be in the log that is signed now.
+    let (trial, mut handovers) = (trust.clone(), Vec::new());
+    for epoch in known..governance.epoch() {
+        let handover = ledger.handover(epoch)?;
+        handovers.push((epoch, trial.follow(epoch, &handover, &governance)?, handover));
+    }
+    let checkpoint = trial.verify_head(head)?;
+    for (epoch, ended, handover) in handovers {
+        consistency(ledger, ended.head(), checkpoint.head())?;
+        trust.follow(epoch, &handover, &governance)?;
+    }
+    Ok((checkpoint, governance))
 }
 
 /// Applies acts until the governance has reached the one that `header` names.

@@ -54,6 +54,14 @@ impl Home {
         files::parse(&self.trust_path(), Trust::from_text)
     }
 
+    /// Replaces its trust file, if `trust` is that file with more epochs.
+    pub fn advance_trust(&self, trust: &Trust) -> Result<()> {
+        if trust.last_epoch() > 0 && self.trust_path().exists() && trust.succeeds(&self.trust()?) {
+            files::replace(&self.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)?;
+        }
+        Ok(())
+    }
+
     /// The files of its keys of one role, by name. A file that is named for another role is not even read.
     pub fn key_files(&self, role: Role) -> Result<Vec<(PathBuf, KeyFile)>> {
         let directory = self.key_directory();

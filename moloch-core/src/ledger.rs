@@ -19,6 +19,9 @@ pub trait Ledger: Send + Sync {
     /// Admin acts, from this number on.
     fn acts(&self, from: u64) -> Result<Vec<Act>>;
 
+    /// The last checkpoint of an epoch that has ended.
+    fn handover(&self, epoch: u32) -> Result<Head>;
+
     /// Orders a bundle, and returns once it is on disk and under a final checkpoint. The same bundle again gets the
     /// same place.
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement>;

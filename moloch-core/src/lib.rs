@@ -46,6 +46,7 @@ pub use field::{Field, Fields, Layout, Subject};
 pub use filter::Filter;
 pub use governance::{
     Act, Change, Compartment, EVERYONE, Genesis, Governance, ListedKey, Order, Policy, PolicyVersion, Proposal,
+    quorum_of,
 };
 pub use holocrypt::{Batch, CheckedBundle, Rows, Scalar, ScalarTags, Sealed, Sealer, Session};
 pub use home::Home;

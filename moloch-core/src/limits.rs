@@ -28,6 +28,8 @@ pub const MAX_COMPARTMENTS: usize = 7;
 pub const MAX_READERS: usize = 64;
 /// The most custodians of a policy, over all its compartments.
 pub const MAX_CUSTODIANS: usize = 24;
+/// The most validators. With the log's own signature they make the 16 that every reader of signed notes accepts.
+pub const MAX_VALIDATORS: usize = 15;
 /// The longest signed note.
 pub const MAX_NOTE_BYTES: usize = 1 << 20;
 /// The longest reason for an erasure, a hold or a release.

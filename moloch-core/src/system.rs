@@ -24,7 +24,7 @@ pub enum Statement {
     Request(Request),
     /// A custodian releases its shares of them.
     Approval(Approval),
-    /// A validator reports the queries that its node has answered.
+    /// A validator or a replica reports the queries that its node has answered.
     Reads(Vec<Read>),
 }
 wire!(enum Statement {
@@ -112,6 +112,7 @@ impl Statement {
                 check_reason(reason).map(|()| Role::Reader)?
             }
             Statement::Approval(_) => Role::Custodian,
+            Statement::Reads(_) if role == Role::Replica => role,
             Statement::Reads(_) => Role::Validator,
         };
         if role == allowed { Ok(()) } else { Err(format!("this takes a {allowed}'s key, not a {role}'s")) }

@@ -1,20 +1,31 @@
 //! The trust file: all that an auditor needs to check a chain's checkpoints and proofs.
+//!
+//! It gains an epoch only by a handover: a checkpoint, final in the epoch before, whose last block holds the admin act
+//! that chose the new validators. So neither the admins nor the validators can move it alone.
+
+use std::sync::Arc;
 
 use moloch_crypto::Algorithm;
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChainId, Domains, Error, Governance, Level, LogSize, PublicKey, Result, VerifierKey, keys::check_name, text_file,
+    ChainId, Checked, Checkpoint, Domains, Error, Governance, Head, Level, LogSize, PublicKey, Result, Role,
+    VerifierKey, check, keys::check_name, text_file,
 };
 
 /// A chain's id, and who may sign for which sizes of its log. It holds nothing secret.
+///
+/// All who share one move forward together when it [follows](Self::follow) a handover.
 #[derive(Debug)]
 pub struct Trust {
-    file: TrustFile,
+    origin: String,
+    level: Level,
+    epochs: RwLock<Vec<Arc<Epoch>>>,
     domains: Domains,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TrustFile {
     origin: String,
@@ -24,7 +35,7 @@ struct TrustFile {
 }
 
 /// A set of validators, which signs from one size of the log until the next epoch's.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Epoch {
     /// The smallest size that it may sign.
@@ -35,7 +46,7 @@ pub struct Epoch {
 }
 
 /// A validator's keys, in the standard form.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Validator {
     /// Its name on the chain.
@@ -62,13 +73,13 @@ impl Validator {
 }
 
 impl Trust {
-    /// What a chain's admin acts say that its trust file is.
+    /// The trust file that a chain starts with.
     pub fn of(governance: &Governance) -> Trust {
         let (origin, level) = (format!("moloch/{}/{}", governance.name(), governance.chain()), governance.level());
-        let keys = governance.validators().into_iter().filter_map(|number| governance.key(number));
-        let validators = keys.map(|listed| Validator::new(&origin, level, &listed.key)).collect();
-        let file = TrustFile { origin, level, epochs: vec![Epoch { first_size: 1, validators }] };
-        Trust { file, domains: Domains::new(governance.chain()) }
+        let trust = Trust { origin, level, epochs: RwLock::default(), domains: Domains::new(governance.chain()) };
+        let validators = trust.validators_in(governance, 0).unwrap_or_default();
+        trust.epochs.write().push(Arc::new(Epoch { first_size: 1, validators }));
+        trust
     }
 
     /// Reads the text of a trust file.
@@ -90,12 +101,14 @@ impl Trust {
                 return Err(invalid("a validator lacks the keys that its level takes"));
             }
         }
-        Ok(Trust { file, domains: Domains::new(chain) })
+        let epochs = RwLock::new(file.epochs.into_iter().map(Arc::new).collect());
+        Ok(Trust { origin: file.origin, level: file.level, epochs, domains: Domains::new(chain) })
     }
 
     /// The text of its file.
     pub fn to_text(&self) -> String {
-        text_file::write("trust", &self.file)
+        let epochs = self.epochs().into_iter().map(Arc::unwrap_or_clone).collect();
+        text_file::write("trust", &TrustFile { origin: self.origin.clone(), level: self.level, epochs })
     }
 
     /// The chain's id.
@@ -105,12 +118,12 @@ impl Trust {
 
     /// The first line of the chain's checkpoints: `moloch/NAME/CHAIN-ID`.
     pub fn origin(&self) -> &str {
-        &self.file.origin
+        &self.origin
     }
 
     /// The chain's strength.
     pub fn level(&self) -> Level {
-        self.file.level
+        self.level
     }
 
     /// The chain's hash functions.
@@ -118,24 +131,90 @@ impl Trust {
         &self.domains
     }
 
-    /// Whether this is the key of a validator of any epoch.
-    pub fn lists(&self, key: &PublicKey) -> bool {
-        let fits = key.verifying.scheme() == self.level().default_scheme(crate::Role::Validator);
-        fits && self
-            .file
-            .epochs
-            .iter()
-            .any(|epoch| epoch.validators.contains(&Validator::new(self.origin(), self.level(), key)))
+    /// Its epochs, from the first.
+    pub fn epochs(&self) -> Vec<Arc<Epoch>> {
+        self.epochs.read().clone()
+    }
+
+    /// The number of its last epoch.
+    pub fn last_epoch(&self) -> u32 {
+        self.epochs.read().len() as u32 - 1
     }
 
     /// The epoch that may sign a log of this size.
-    pub fn epoch(&self, size: LogSize) -> Option<&Epoch> {
-        self.file.epochs.iter().rfind(|epoch| epoch.first_size <= size.0)
+    pub fn epoch(&self, size: LogSize) -> Option<Arc<Epoch>> {
+        self.epochs.read().iter().rfind(|epoch| epoch.first_size <= size.0).cloned()
+    }
+
+    /// Whether this key is among those that may sign a log of this size.
+    pub fn lets_sign(&self, key: &PublicKey, size: LogSize) -> bool {
+        let fits = key.verifying.scheme() == self.level.default_scheme(Role::Validator);
+        let has_key = |epoch: Arc<Epoch>| epoch.validators.contains(&Validator::new(&self.origin, self.level, key));
+        fits && self.epoch(size).is_some_and(has_key)
+    }
+
+    /// Checks the handover that ends `epoch`, and gains the epoch after it, or checks that it has just that one.
+    pub fn follow(&self, epoch: u32, handover: &Head, governance: &Governance) -> Result<Checkpoint> {
+        let what = format!("the handover that ends epoch {epoch}");
+        let (checkpoint, header) = (self.verify_head(handover).checking(&what)?, &handover.header);
+        let act = governance.validator_set(epoch + 1).map(|set| &governance.acts()[set.act as usize]);
+        let is_named = act.is_some_and(|act| (header.acts, header.newest_act) == (act.number + 1, act.hash()));
+        check!(
+            is_named && header.epoch == epoch && governance.chain() == self.chain(),
+            "{what} is not the block of the act that chose the next validators"
+        );
+        let validators = self.validators_in(governance, epoch + 1).unwrap_or_default();
+        let next = Epoch { first_size: checkpoint.size().0.saturating_add(1), validators };
+        let mut epochs = self.epochs.write();
+        let ending = epochs.get(epoch as usize).filter(|ending| ending.first_size <= checkpoint.size().0);
+        check!(ending.is_some(), "{what} is not signed by that epoch's validators");
+        match epochs.get(epoch as usize + 1) {
+            Some(known) => check!(**known == next, "{what} does not lead to the trust file's next epoch"),
+            None => epochs.push(Arc::new(next)),
+        }
+        Ok(checkpoint)
+    }
+
+    /// Checks that the admin acts chose the validators of each epoch that has begun by this size.
+    pub fn agrees_with(&self, governance: &Governance, size: LogSize) -> Result<()> {
+        for (number, epoch) in (0..).zip(self.epochs()).filter(|(_, epoch)| epoch.first_size <= size.0) {
+            check!(
+                self.validators_in(governance, number).is_some_and(|chosen| chosen == epoch.validators),
+                "the trust file's epoch {number} is not one that the chain's admin acts chose"
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether it is `older`, with more epochs.
+    pub fn succeeds(&self, older: &Trust) -> bool {
+        let (own, older_epochs) = (self.epochs(), older.epochs());
+        self.origin == older.origin && own.len() > older_epochs.len() && own.starts_with(&older_epochs)
+    }
+
+    /// Checks a head's checkpoint, and that its header ends that log.
+    pub(crate) fn verify_head(&self, head: &Head) -> Result<Checkpoint> {
+        let checkpoint = Checkpoint::verify(&head.note, self)?;
+        checkpoint.head().ends_with(&self.domains, &head.header, &head.path).checking("the node's answer")?;
+        Ok(checkpoint)
+    }
+
+    fn validators_in(&self, governance: &Governance, epoch: u32) -> Option<Vec<Validator>> {
+        let keys = governance.validator_set(epoch)?.keys.iter();
+        Some(keys.map(|listed| Validator::new(&self.origin, self.level, &listed.key)).collect())
+    }
+}
+
+/// A copy that moves on its own.
+impl Clone for Trust {
+    fn clone(&self) -> Trust {
+        let (epochs, domains) = (RwLock::new(self.epochs()), Domains::new(self.chain()));
+        Trust { origin: self.origin.clone(), level: self.level, epochs, domains }
     }
 }
 
 impl PartialEq for Trust {
     fn eq(&self, other: &Trust) -> bool {
-        self.file == other.file
+        (&self.origin, self.level, self.epochs()) == (&other.origin, other.level, other.epochs())
     }
 }

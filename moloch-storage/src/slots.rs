@@ -15,15 +15,15 @@ const READ_ATTEMPTS: usize = 4;
 /// A checksummed record. One that fits in a sector survives a power cut, old or new.
 pub struct Slot {
     directory: Directory,
-    name: &'static str,
+    name: String,
     reading: Mutex<Option<fs::File>>,
     writing: Mutex<Option<DiskFile>>,
 }
 
 impl Slot {
     /// The slot in the file of this name.
-    pub fn new(directory: &Directory, name: &'static str) -> Slot {
-        Slot { directory: directory.clone(), name, reading: Mutex::new(None), writing: Mutex::new(None) }
+    pub fn new(directory: &Directory, name: impl Into<String>) -> Slot {
+        Slot { directory: directory.clone(), name: name.into(), reading: Mutex::new(None), writing: Mutex::new(None) }
     }
 
     /// The record, unless it is missing or damaged.
@@ -37,7 +37,7 @@ impl Slot {
         let mut read = || {
             let file = match &mut *reading {
                 Some(file) => file,
-                none => none.insert(fs::File::open(self.directory.path(self.name))?),
+                none => none.insert(fs::File::open(self.directory.path(&self.name))?),
             };
             let mut front = [0; FRONT_BYTES];
             file.read_exact_at(&mut front, 0)?;
@@ -49,19 +49,18 @@ impl Slot {
         };
         match read() {
             Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => Ok(None),
-            outcome => outcome.map_err(Error::io(&self.directory.path(self.name))),
+            outcome => outcome.map_err(Error::io(&self.directory.path(&self.name))),
         }
     }
 
     /// Overwrites the record.
     pub fn write(&self, record: &impl Wire) -> Result<()> {
-        let (record, mut writing) = (record.encode(), self.writing.lock());
-        let front = (MAGIC, (crc32fast::hash(&record), record.len() as u32)).encode();
+        let mut writing = self.writing.lock();
         let file = match &mut *writing {
             Some(file) => file,
-            none => none.insert(self.directory.open(self.name)?),
+            none => none.insert(self.directory.open(&self.name)?),
         };
-        self.directory.perform(Operation::Write(file, 0, &[&front, &record]))
+        self.directory.perform(Operation::Write(file, 0, &[&framed(record)]))
     }
 
     /// Makes what this process wrote durable.
@@ -75,7 +74,8 @@ impl Slot {
     }
 }
 
-/// The newest checkpoint, in two slots that take turns, so that one is whole while the other is written.
+/// The newest checkpoint, in two slots that take turns, so that one is whole while the other is written. Each
+/// epoch's last checkpoint, its handover, is kept for good in a file of its own.
 pub struct Checkpoints([Slot; 2]);
 
 impl Checkpoints {
@@ -102,8 +102,27 @@ impl Checkpoints {
         self.0.iter().try_for_each(|slot| slot.write_durably(&note.to_owned()))
     }
 
+    /// The last note of an epoch, unchecked, unless it is missing or damaged.
+    pub fn handover(&self, epoch: u32) -> Result<Option<String>> {
+        Slot::new(&self.0[0].directory, handover_name(epoch)).read()
+    }
+
+    /// Stores the last note of an epoch, durably.
+    pub fn write_handover(&self, epoch: u32, note: &str) -> Result<()> {
+        self.0[0].directory.replace(&handover_name(epoch), &[&framed(&note.to_owned())])
+    }
+
     /// Makes what this process wrote durable.
     pub fn sync(&self) -> Result<()> {
         self.0.iter().try_for_each(Slot::sync)
     }
+}
+
+fn handover_name(epoch: u32) -> String {
+    format!("handover-{epoch}")
+}
+
+fn framed(record: &impl Wire) -> Vec<u8> {
+    let record = record.encode();
+    [(MAGIC, (crc32fast::hash(&record), record.len() as u32)).encode(), record].concat()
 }

@@ -6,8 +6,8 @@
 use std::{ops::Range, path::Path, sync::Arc};
 
 use moloch_core::{
-    Block, BlockHeader, Bundle, CheckedBundle, Domains, EntryKind, Governance, LogSize, Statement, TreeHead, Trust,
-    describe_span,
+    Block, BlockHeader, Bundle, CheckedBundle, Domains, EntryKind, Governance, Head, LogSize, Statement, TreeHead,
+    Trust, describe_span,
 };
 use moloch_mmr::{Hash, Mmr, Rfc6962, inclusion};
 use moloch_storage::Preamble;
@@ -21,8 +21,13 @@ const WINDOW_BYTES: usize = 16 << 20;
 /// A file, and the offset of a block in it.
 pub(super) type Place = Option<(Arc<Path>, usize)>;
 
+/// Gives the last note of an epoch, unchecked.
+pub(super) type Handovers<'a> = &'a dyn Fn(u32) -> moloch_core::Result<String>;
+
 pub(super) struct Auditor<'a> {
+    trust: &'a Trust,
     domains: &'a Domains,
+    handovers: Handovers<'a>,
     /// The sizes and roots that the log must have had, and whose word each is.
     heads: Vec<(&'static str, TreeHead)>,
     window: Vec<(Block, Place)>,
@@ -40,10 +45,12 @@ pub(super) struct Auditor<'a> {
 type Sound = (CheckedBundle, Vec<Hash>);
 
 impl<'a> Auditor<'a> {
-    pub fn new(trust: &'a Trust, heads: Vec<(&'static str, TreeHead)>) -> Auditor<'a> {
+    pub fn new(trust: &'a Trust, heads: Vec<(&'static str, TreeHead)>, handovers: Handovers<'a>) -> Auditor<'a> {
         let (window, governance, history, bodiless, report) = Default::default();
         Auditor {
+            trust,
             domains: trust.domains(),
+            handovers,
             heads,
             window,
             window_bytes: 0,
@@ -91,8 +98,11 @@ impl<'a> Auditor<'a> {
     /// `newest`, the checked admin acts as of the audit's end, if they can be had.
     pub fn finish(mut self, newest: Option<Arc<Governance>>) -> Report {
         self.check_window();
-        let orders = newest.unwrap_or(self.governance);
         let size = self.report.size;
+        if self.log.is_some() {
+            self.report.faults.extend(self.trust.agrees_with(&self.governance, size).err().map(|why| why.to_string()));
+        }
+        let orders = newest.unwrap_or(self.governance);
         for (name, head) in &self.heads {
             if head.size > size {
                 self.report.faults.push(format!(
@@ -183,7 +193,16 @@ impl<'a> Auditor<'a> {
         self.log.iter_mut().for_each(|log| log.extend(&[header.leaf(self.domains)]));
         (self.previous, self.report.size, self.report.blocks) = (Some(*header), header.size(), self.report.blocks + 1);
         faults.extend(self.reach(header.size()));
+        faults.extend(self.check_handover(header).err().map(|why| why.to_string()));
         faults
+    }
+
+    /// If this block ends an epoch, checks that its validators signed this very log, and that the trust file says so.
+    fn check_handover(&self, header: &BlockHeader) -> moloch_core::Result<()> {
+        let Some(log) = self.log.as_ref().filter(|_| header.epoch < self.governance.epoch()) else { return Ok(()) };
+        let path = inclusion::prove(&Rfc6962, log, log.size(), &[header.index().span(1)]).expect("it was just added");
+        let handover = Head { note: (self.handovers)(header.epoch)?, consistency: Vec::new(), header: *header, path };
+        self.trust.follow(header.epoch, &handover, &self.governance).map(drop)
     }
 
     fn count(&mut self, indexes: &Range<u64>, bundle: &Bundle) {

@@ -20,21 +20,30 @@ pub(super) fn audit(
     heads.extend(
         LastSigned::new(home, Arc::new(RealDisk)).read()?.map(|head| ("the checkpoint that was signed last", head)),
     );
-    let stored = Checkpoints::new(&directory)
-        .newest()?
-        .ok_or_else(|| Error::Check("there is none, so nothing vouches for the log".into()));
+    let checkpoints = Checkpoints::new(&directory);
+    let open = || Chain::open_with(home, Options { trust: Some(trust.clone()), ..Options::default() });
+    if checkpoints.handover(trust.last_epoch())?.is_some() {
+        // This moves the trust forward. Whatever stops it is found below.
+        drop(open());
+    }
+    let handovers = |epoch| {
+        let missing = || Error::Check(format!("the stored handover that ends epoch {epoch} is missing or damaged"));
+        checkpoints.handover(epoch)?.ok_or_else(missing)
+    };
+    let stored =
+        checkpoints.newest()?.ok_or_else(|| Error::Check("there is none, so nothing vouches for the log".into()));
     let stored = stored.and_then(|(_, note)| Checkpoint::verify(&note, trust));
     heads.extend(stored.iter().map(|stored| ("the stored checkpoint", *stored.head())));
     // Blocks past the checkpoints are being written, or were never acknowledged.
     let size = if stored.is_ok() { heads.iter().map(|(_, head)| head.size.0).max().unwrap_or(0) } else { u64::MAX };
 
-    let mut walk = Walk { auditor: Auditor::new(trust, heads), next: 0, size };
+    let mut walk = Walk { auditor: Auditor::new(trust, heads, &handovers), next: 0, size };
     stored.err().into_iter().for_each(|why| walk.auditor.fault(format!("the stored checkpoint: {why}")));
     for file in SegmentFile::list(&directory)?.iter().take_while(|file| file.start <= size) {
         walk.segment(trust, file, &file.map()?);
         progress(walk.next, size);
     }
-    let chain = Chain::open_with(home, Options { trust: Some(trust.clone()), ..Options::default() });
+    let chain = open();
     let mut report = walk.auditor.finish(chain.as_ref().ok().and_then(|chain| chain.governance().ok()));
     if report.faults.is_empty() {
         report.rebuilt = chain?.0.store.check_derived(&moloch_crypto::random())?;

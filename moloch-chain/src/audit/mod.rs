@@ -48,8 +48,9 @@ pub fn audit_ledger(client: &Client, against: Option<&Checkpoint>, progress: imp
     let heads = [("the node's checkpoint", &view.checkpoint)]
         .into_iter()
         .chain(against.map(|kept| ("the kept checkpoint", kept)));
-    let mut auditor =
-        Auditor::new(client.trust(), heads.map(|(name, checkpoint)| (name, *checkpoint.head())).collect());
+    let heads = heads.map(|(name, checkpoint)| (name, *checkpoint.head())).collect();
+    let handovers = |epoch| client.ledger().handover(epoch).map(|handover| handover.note);
+    let mut auditor = Auditor::new(client.trust(), heads, &handovers);
     let mut next = EventIndex(0);
     while next.0 < size.0 {
         let mut bytes = client.ledger().blocks(next)?;

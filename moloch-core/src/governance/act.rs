@@ -71,10 +71,13 @@ pub enum Change {
     },
     /// Ends the hold of this name.
     ReleaseHold(String),
+    /// Makes the listed keys of these names the validators, from the next block on.
+    SetValidators(Vec<String>),
 }
 wire!(enum Change {
     0 => Genesis(genesis), 1 => AddKey(key), 2 => RotateKey(key), 3 => RevokeKey(name), 4 => SetQuorum(quorum),
     5 => SetPolicy(policy), 6 => Erase(order), 7 => Hold { name, order }, 8 => ReleaseHold(name),
+    9 => SetValidators(names),
 });
 
 impl Change {
@@ -85,6 +88,7 @@ impl Change {
             Change::AddKey(key) => ("moloch.key.add", Some(&key.name)),
             Change::RotateKey(key) => ("moloch.key.rotate", Some(&key.name)),
             Change::RevokeKey(name) => ("moloch.key.revoke", Some(name)),
+            Change::SetValidators(_) => ("moloch.validators.set", None),
             Change::SetQuorum(_) => ("moloch.quorum.set", None),
             Change::SetPolicy(policy) => ("moloch.policy.set", Some(&policy.name)),
             Change::Erase(_) => ("moloch.erase", None),
@@ -119,6 +123,7 @@ impl fmt::Display for Change {
             Change::AddKey(added) => write!(f, "add the {}", key(added)),
             Change::RotateKey(new) => write!(f, "rotate to the {}", key(new)),
             Change::RevokeKey(name) => write!(f, "revoke the key {name}"),
+            Change::SetValidators(names) => write!(f, "set the validators to {}", names.join(", ").escape_debug()),
             Change::SetQuorum(quorum) => write!(f, "require {quorum} admins for each act"),
             Change::SetPolicy(policy) => {
                 write!(f, "set the policy\n{}", toml::to_string(policy).or(Err(fmt::Error))?.trim_end())

@@ -5,6 +5,7 @@
 
 mod act;
 mod policy;
+mod validators;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
@@ -12,6 +13,7 @@ pub use act::{Act, Change, Genesis, Order, Proposal};
 use moloch_crypto::Hash;
 use moloch_mmr::inclusion;
 pub use policy::{Compartment, EVERYONE, Policy, PolicyVersion};
+pub use validators::quorum_of;
 
 use crate::{
     ChainId, Error, EventIndex, Fingerprint, Key, KeyNumber, Level, PolicyNumber, PublicKey, Result, Role,
@@ -52,6 +54,7 @@ pub struct Governance {
     versions: Vec<Arc<PolicyVersion>>,
     policies: BTreeMap<String, Arc<PolicyVersion>>,
     holds: BTreeMap<String, Arc<Order>>,
+    epochs: Vec<validators::ValidatorSet>,
 }
 
 impl Governance {
@@ -124,6 +127,7 @@ impl Governance {
                 self.list_key(key, Some(old.holder))?;
             }
             Change::RevokeKey(name) => drop(self.end_key(name)?),
+            Change::SetValidators(names) => self.set_validators(names)?,
             Change::SetQuorum(quorum) => self.quorum = *quorum,
             Change::SetPolicy(policy) => self.set_policy(policy)?,
             Change::Erase(order) => {
@@ -144,6 +148,7 @@ impl Governance {
                 drop(self.holds.remove(name).ok_or_else(|| format!("there is no hold named {name:?}"))?)
             }
         }
+        self.replace_ended_validator()?;
         match self.current_keys(Role::Admin).count() {
             _ if self.quorum == 0 => Err("an act must need at least one admin".into()),
             admins if admins < self.quorum.into() => {
@@ -160,7 +165,8 @@ impl Governance {
         genesis.policies.iter().try_for_each(|policy| self.set_policy(policy))?;
         self.default_policy =
             self.policy(Some(&genesis.default_policy)).map_err(|error| error.to_string())?.policy.name.clone();
-        if self.validators().is_empty() { Err("a chain needs a validator".into()) } else { Ok(()) }
+        let validators: Vec<_> = self.current_keys(Role::Validator).map(|listed| listed.key.name.clone()).collect();
+        self.set_validators(&validators)
     }
 
     fn add_key(&mut self, key: &PublicKey) -> Result<(), String> {
@@ -195,9 +201,6 @@ impl Governance {
 
     fn end_key(&mut self, name: &str) -> Result<Arc<ListedKey>, String> {
         let old = self.current_key(name).ok_or_else(|| format!("the chain lists no key named {name:?}"))?.clone();
-        if self.validators().contains(&old.number) {
-            return Err(format!("{name} signs the chain's checkpoints, so its key cannot be ended"));
-        }
         Arc::make_mut(&mut self.keys[old.number.0 as usize]).ended_by = Some(self.act_count());
         Ok(old)
     }
@@ -302,11 +305,6 @@ impl Governance {
         listed
             .reduce(Result::or)
             .unwrap_or_else(|| Err(Error::Denied(format!("this takes the key of a {role}, and there is none at hand"))))
-    }
-
-    /// The keys that sign checkpoints.
-    pub fn validators(&self) -> Vec<KeyNumber> {
-        self.current_keys(Role::Validator).filter(|listed| listed.added_by == 0).map(|listed| listed.number).collect()
     }
 
     /// The newest version of each policy.

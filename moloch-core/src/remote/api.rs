@@ -48,6 +48,8 @@ routes! {
     HEAD "/v1/head": (LogSize, u32) => Head;
     /// Takes an act's number (u64). Gives admin acts from there on.
     ACTS "/v1/acts": u64 => Vec<Act>;
+    /// Takes the number of an epoch that has ended (u32). Gives the head with which its validators handed over.
+    HANDOVER "/v1/handover": u32 => Head;
     /// Takes a writer (u32), a stream (16 bytes) and a position (u64). Gives the stream's bundle headers from there on.
     STREAM "/v1/stream": ((KeyNumber, StreamId), u64) => Vec<StreamBundle>;
     /// Takes an index (u64). Gives the sessions that were opened from there on.

@@ -139,6 +139,10 @@ impl Ledger for Remote {
         self.read(api::ACTS, &from)
     }
 
+    fn handover(&self, epoch: u32) -> Result<Head> {
+        self.read(api::HANDOVER, &epoch)
+    }
+
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
         let (path, mut doubt) = (format!("{}?known={known}", api::SUBMIT), None);
         let to = |node: &Endpoint| {

@@ -40,6 +40,12 @@ enum AdminCommand {
         /// Its name
         name: String,
     },
+    /// Choose the validators, among the listed keys. The present ones sign the block that hands over
+    SetValidators {
+        /// The names of all of them
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
     /// Set how many admins must sign an act
     SetQuorum {
         /// How many
@@ -81,6 +87,7 @@ impl Admin {
             AdminCommand::AddKey { file } => Change::AddKey(key(&file)?),
             AdminCommand::RotateKey { file } => Change::RotateKey(key(&file)?),
             AdminCommand::RevokeKey { name } => Change::RevokeKey(name),
+            AdminCommand::SetValidators { names } => Change::SetValidators(names),
             AdminCommand::SetQuorum { admins } => Change::SetQuorum(admins),
             AdminCommand::SetPolicy { file } => Change::SetPolicy(files::parse(&file, Policy::from_toml)?),
             AdminCommand::Hold(hold) => hold.change(context)?,
@@ -151,7 +158,15 @@ fn submit(context: &Context, proposal: Proposal, mut facts: serde_json::Value) -
     (facts["act"], facts["index"]) = (json!(number), json!(receipt.index().0));
     let cut = console::truncate_str(&change, 600, "…");
     context.print(facts, format_args!("Admin act {number}, at index {}: {cut}", receipt.index()))?;
-    report_policies(&before.governance, &client.view().governance);
+    let after = client.view();
+    report_policies(&before.governance, &after.governance);
+    if after.governance.epoch() > before.governance.epoch() {
+        output::say(format_args!(
+            "Epoch {} begins, signed by {}. Auditors need the new `moloch trust`, or run `moloch trust update`.",
+            after.governance.epoch(),
+            output::list(after.governance.validators().iter().map(|listed| &listed.key.name))
+        ));
+    }
     Ok(())
 }
 

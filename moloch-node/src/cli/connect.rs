@@ -102,6 +102,8 @@ pub fn keep_checkpoint(context: &Context, client: &Client, checked: Option<TreeH
         view = client.extends(kept).map_err(in_file)?.0;
     }
     if kept.is_none_or(|kept| kept.size() < view.checkpoint.size()) {
+        // Without its epoch, the next command could not check it.
+        context.home.advance_trust(client.trust())?;
         files::replace(&path, view.checkpoint.note().as_bytes(), files::PUBLIC)?;
     }
     Ok(*view.checkpoint.head())

@@ -173,10 +173,8 @@ impl Context {
         // Reading needs no validator's key, and so does not ask for its passphrase.
         let usable =
             self.key_files(Role::Validator)?.into_iter().filter(|(_, file)| !(self.only_reads && file.is_protected()));
-        let (trust, keys) =
-            (self.trust()?, usable.map(|(path, file)| self.unlock(&path, &file)).collect::<Result<Vec<_>>>()?);
-        let validator = keys.into_iter().find(|key| trust.lists(key.public())).map(Arc::new);
-        Ok(Options { validator, trust: Some(trust), ..Options::default() })
+        let validators = usable.map(|(path, file)| self.unlock(&path, &file).map(Arc::new)).collect::<Result<_>>()?;
+        Ok(Options { validators, trust: Some(self.trust()?), ..Options::default() })
     }
 
     /// The home's own chain.
@@ -231,8 +229,11 @@ impl Context {
         output::write(if self.json { format!("{json}\n") } else { format!("{text}\n") }.as_bytes())
     }
 
-    /// Ends a command. A connected home keeps the newest checkpoint that it saw.
+    /// Ends a command. A connected home keeps the newest checkpoint that it saw, and the epochs up to it.
     pub(super) fn finish(&self) -> Result<()> {
+        if let Some(Err(error)) = self.client.get().map(|client| self.home.advance_trust(client.trust())) {
+            output::say(format_args!("warning: the trust file was not moved forward: {error}"));
+        }
         let Some((client, kept)) = self.client.get().zip(self.kept.get()) else { return Ok(()) };
         match keep_checkpoint(self, client, Some(*kept)) {
             Err(fork @ Error::Check(_)) => return Err(fork),

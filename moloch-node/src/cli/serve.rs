@@ -2,7 +2,6 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use moloch_chain::Chain;
 use moloch_core::{Error, Result, Role};
 use serde_json::json;
 
@@ -77,14 +76,11 @@ impl Node {
         }
         let mut config = configure(context, self.tls, self.intake)?;
         config.node.listen = self.listen.unwrap_or(config.node.listen);
-        let options = context.chain_options()?;
-        let no_key =
-            || Error::Denied("a node takes the key of the chain's validator, and there is none at hand".into());
-        let (validator, chain) =
-            (options.validator.clone().ok_or_else(no_key)?, Chain::open_with(&context.home, options)?);
+        let chain = context.chain()?;
+        chain.node_key()?;
         let writer = || Ok(chain.governance()?.first_in_force(&context.keys(Role::Writer)?, Role::Writer)?.1.clone());
         let writer: Result<_> = self.gateway.then(writer).transpose();
-        serve(context, &config, server::start(&chain, validator, writer?, &config)?)
+        serve(context, &config, server::start(&chain, writer?, &config)?)
     }
 }
 

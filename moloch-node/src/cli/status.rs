@@ -1,6 +1,8 @@
 //! `moloch status`, `moloch checkpoint` and `moloch trust`.
 
-use moloch_core::{Compartment, Field, Governance, PolicyVersion, Result, Role};
+use std::path::Path;
+
+use moloch_core::{Compartment, Field, Governance, PolicyVersion, Result, Role, Trust, files};
 use serde_json::json;
 
 use super::{
@@ -16,18 +18,36 @@ pub fn checkpoint(context: &Context) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct TrustFile {
-    /// `update`: first check the file against the chain's admin acts
+    /// `update`: move the home's file, or the one that --trust names, forward by the chain's proofs
     #[arg(value_parser = ["update"])]
     action: Option<String>,
 }
 
 impl TrustFile {
     pub fn run(self, context: &Context) -> Result<()> {
-        let trust = if self.action.is_some() { context.client()?.trust().clone() } else { context.trust()? };
+        let trust = context.trust()?;
+        if self.action.is_some() {
+            return update(context, &trust);
+        }
         let text = trust.to_text();
         context
             .print(json!({"chain": trust.chain().to_string(), "origin": trust.origin(), "file": text}), text.trim_end())
     }
+}
+
+fn update(context: &Context, trust: &Trust) -> Result<()> {
+    let (before, path) = (trust.last_epoch(), context.trust_file().map_or(context.home.trust_path(), Path::to_owned));
+    let view = context.client()?.sync()?;
+    trust.agrees_with(&view.governance, view.checkpoint.size())?;
+    let (epoch, names) = (trust.last_epoch(), list(view.governance.validators().iter().map(|listed| &listed.key.name)));
+    if epoch > before {
+        files::replace(&path, trust.to_text().as_bytes(), files::PUBLIC)?;
+    }
+    let moved = if epoch > before { format!("moved from epoch {before} to") } else { "is up to date, at".into() };
+    context.print(
+        json!({"chain": trust.chain().to_string(), "epoch": epoch, "epochs_added": epoch - before}),
+        format_args!("{} {moved} epoch {epoch}, signed by {names}.", path.display()),
+    )
 }
 
 pub fn status(context: &Context) -> Result<()> {
@@ -49,7 +69,9 @@ pub fn status(context: &Context) -> Result<()> {
         let (key, fingerprint) = (&listed.key, listed.fingerprint.to_string());
         json!({"number": listed.number.0, "name": key.name, "role": key.role, "scheme": key.verifying.scheme().to_string(), "fingerprint": fingerprint, "ended_by_act": listed.ended_by})
     };
+    let validators: Vec<&String> = governance.validators().iter().map(|listed| &listed.key.name).collect();
     let json = json!({
+        "epoch": governance.epoch(), "validators": validators,
         "name": governance.name(), "chain": governance.chain().to_string(), "level": governance.level(), "size": size, "blocks": blocks,
         "committed": view.header.time.to_string(), "acts": governance.act_count(), "quorum": governance.quorum(),
         "keys": governance.keys().iter().map(key_json).collect::<Vec<_>>(),
@@ -63,6 +85,7 @@ pub fn status(context: &Context) -> Result<()> {
     let mut lines = vec![
         format!("chain     {} ({}), at the {} level", governance.name(), governance.chain(), governance.level()),
         format!("log       {} in {}, the last at {}", count(size, "entry"), count(blocks, "block"), view.header.time),
+        format!("epoch     {}, signed by {}", governance.epoch(), list(&validators)),
         format!("home      {}, with the keys of: {}", context.home.path().display(), list(&roles_here)),
         format!(
             "admins    an act takes {} of {admins}; there have been {}",

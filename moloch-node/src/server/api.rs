@@ -50,6 +50,7 @@ pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
         .add(Operation { access: Access::Open, parameters, ..binary(api::SUBMIT, summary) }, submit)
         .read(api::HEAD, |node, _, (known, wait)| node.head(known, Duration::from_millis(wait.into())))
         .read(api::ACTS, |node, _, from| node.chain.acts(from))
+        .read(api::HANDOVER, |node, _, epoch| node.chain.handover(epoch))
         .read(api::STREAM, |node, _, ((writer, stream), from)| node.chain.stream(writer, stream, from))
         .read(api::SESSIONS, |node, _, from| node.chain.sessions(from))
         .read(api::SESSION, |node, _, id| node.chain.session(id))

@@ -31,11 +31,11 @@ struct Node {
     reads: Arc<reads::Journal>,
 }
 
-/// Starts a node for a chain that was opened with `validator`. With a `writer`, it is a gateway too.
-pub fn start(chain: &Chain, validator: Arc<Key>, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
+/// Starts a node for a chain that was opened with its validator's key. With a `writer`, it is a gateway too.
+pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
     let mut presence = presence::Presence::claim(chain.home())?;
     let mut service = Service::new(chain.home(), config)?;
-    let recorder = reads::Recorder::start(chain.client()?, validator)?;
+    let recorder = reads::Recorder::start(chain.clone())?;
     let mut routes = Node::new(chain, service.front.clone(), recorder.journal()).routes();
     service.keep(recorder);
 

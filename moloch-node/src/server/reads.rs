@@ -11,8 +11,9 @@ use std::{
 };
 
 use bytes::Bytes;
+use moloch_chain::Chain;
 use moloch_core::{
-    BlockFront, Client, EntryKind, Error, EventIndex, Key, KeyNumber, Ledger, LogSize, Page, Read, Result, Search,
+    BlockFront, Client, EntryKind, Error, EventIndex, KeyNumber, Ledger, LogSize, Page, Read, Result, Search,
     Statement, Time,
 };
 use parking_lot::Mutex;
@@ -102,10 +103,10 @@ impl Journal {
         }
     }
 
-    fn record(&self, client: &Client, validator: &Key) {
+    fn record(&self, client: &Client, chain: &Chain) {
         let notes = std::mem::take(&mut *self.0.lock());
         if !notes.is_empty()
-            && let Err(cause) = client.state(&Statement::Reads(notes.clone()), validator)
+            && let Err(cause) = chain.node_key().and_then(|key| client.state(&Statement::Reads(notes.clone()), &key))
         {
             tracing::error!(%cause, "cannot record reads");
             self.0.lock().splice(..0, notes);
@@ -114,14 +115,14 @@ impl Journal {
 }
 
 impl Recorder {
-    pub fn start(client: Client, validator: Arc<Key>) -> Result<Recorder> {
+    pub fn start(chain: Chain) -> Result<Recorder> {
         let (journal, (stop, stopped)) = (Arc::<Journal>::default(), mpsc::channel());
-        let notes = journal.clone();
+        let (notes, client) = (journal.clone(), chain.client()?);
         let work = move || {
             while stopped.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                notes.record(&client, &validator);
+                notes.record(&client, &chain);
             }
-            notes.record(&client, &validator);
+            notes.record(&client, &chain);
         };
         let thread = thread::Builder::new().name("moloch-reads".into()).spawn(work);
         let thread = thread.map_err(|cause| Error::Unavailable(format!("no thread to record reads: {cause}")))?;

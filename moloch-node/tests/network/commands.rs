@@ -29,7 +29,8 @@ fn every_command_works_from_a_connected_home() {
     for proof in ["receipt", "shown", "extends", "complete", "range"] {
         client.ok(&format!("verify {proof} --trust trust.toml"));
     }
-    assert_eq!(client.ok("trust update"), site.ok("trust"));
+    assert!(client.ok("trust update").contains("is up to date"));
+    assert_eq!(client.ok("trust"), site.ok("trust"));
     assert_eq!(client.json("status")[0]["chain"], site.json("status")[0]["chain"]);
 
     let later = client.enrol("later", "reader");
