@@ -13,6 +13,8 @@ use crate::{
 /// The largest body, before decompression and after.
 pub(super) const MAX_BODY_BYTES: usize = 64 << 20;
 const STEP_BYTES: usize = 256 << 10;
+/// Longer output is first only measured, so that a bomb is never held, and no large buffer is copied as it grows.
+const ONE_PASS_BYTES: usize = 4 << 20;
 /// About what a nested field of OTLP takes, decoded and then as JSON. On the wire it may take two bytes.
 const PROTOBUF_FIELD_BYTES: usize = 160;
 /// The decoder refuses deeper messages.
@@ -44,16 +46,26 @@ pub(super) fn plain(mut body: Vec<u8>, named: Option<Compression>, lease: &mut L
 
 fn decompress(body: &[u8], compression: Compression, lease: &mut Lease) -> Result<Vec<u8>, Fault> {
     let damaged = |cause| Fault::input(format!("the {} is damaged: {cause}", compression.layer()));
-    let (mut reader, mut plain) = (compression.undo(body).map_err(damaged)?, Vec::new());
+    let (mut reader, mut plain, mut total_bytes) = (compression.undo(body).map_err(damaged)?, Vec::new(), 0);
     loop {
-        match reader.by_ref().take(STEP_BYTES as u64).read_to_end(&mut plain).map_err(damaged)? {
-            0 => return Ok(plain),
-            _ if plain.len() > MAX_BODY_BYTES => {
-                return Err(Fault::too_large("the body is larger than 64 MiB after decompression"));
-            }
-            bytes => lease.grow(bytes)?,
+        if total_bytes > ONE_PASS_BYTES {
+            plain.clear();
+        }
+        let bytes = reader.by_ref().take(STEP_BYTES as u64).read_to_end(&mut plain).map_err(damaged)?;
+        total_bytes += bytes;
+        if total_bytes > MAX_BODY_BYTES {
+            return Err(Fault::too_large("the body is larger than 64 MiB after decompression"));
+        }
+        lease.grow(bytes)?;
+        if bytes == 0 {
+            break;
         }
     }
+    if plain.len() < total_bytes {
+        (reader, plain) = (compression.undo(body).map_err(damaged)?, Vec::with_capacity(total_bytes));
+        reader.read_to_end(&mut plain).map_err(damaged)?;
+    }
+    Ok(plain)
 }
 
 /// An OTLP request in protobuf, as JSON.

@@ -21,6 +21,8 @@ use super::{Fault, Front};
 
 /// After a grace as long as the allowed silence, a body must keep up this rate.
 const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
+/// Enough for a full bundle of small events.
+const FIRST_ROOM_BYTES: usize = 2 << 20;
 
 /// The memory that requests and answers under way may hold together.
 #[derive(Clone)]
@@ -116,8 +118,9 @@ impl Front {
                 return Err(too_large());
             }
             lease.grow(data.len())?;
-            // Room for a large bundle at once saves copying it as it grows.
-            bytes.reserve(announced.saturating_sub(bytes.len()).min(2 << 20));
+            // Room for all of it saves copying it as it grows, but is made only for a sender that has shown it means it.
+            let room = if bytes.len() < FIRST_ROOM_BYTES / 2 { announced.min(FIRST_ROOM_BYTES) } else { announced };
+            bytes.reserve_exact(room.saturating_sub(bytes.len()));
             bytes.extend_from_slice(data);
         }
         Ok((bytes, lease))

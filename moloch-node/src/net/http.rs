@@ -69,7 +69,7 @@ pub(super) async fn serve(
         // A connection that fails has failed for its peer alone, who knows.
         tokio::select! {
             biased;
-            ended = &mut connection => if ended.is_err() { return },
+            ended = &mut connection => if ended.is_err_and(|error| !error.is_parse()) { return },
             () = stop.asked() => {
                 connection.as_mut().graceful_shutdown();
                 return drop(connection.await);

@@ -38,6 +38,9 @@ fn a_body_past_its_limit_is_refused_and_nothing_of_it_is_written() {
         .is(413, "memory");
     assert!(rest(send(&shipping.server.url, head(&shipping, 64 * MIB + 1))).starts_with("HTTP/1.1 413"));
 
+    let long_head = format!("GET /healthz HTTP/1.1\r\nx: {}\r\n\r\n", "a".repeat(256 << 10));
+    assert!(rest(send(&shipping.server.url, long_head)).starts_with("HTTP/1.1 431"));
+
     shipping.server.post(api::SUBMIT, &[], vec![0; MAX_BUNDLE_BYTES]).is(422, "malformed");
     shipping.server.post(api::SUBMIT, &[], vec![0; MAX_BUNDLE_BYTES + 1]).is(413, "8 MiB");
     let chunked = "POST /v1/bundles HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n900000\r\n";
