@@ -29,3 +29,7 @@ mod signer;
 
 pub use chain::{Chain, Options, Status};
 pub use genesis::Setup;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Embedding;

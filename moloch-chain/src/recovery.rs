@@ -26,7 +26,7 @@ pub(crate) struct Stored<'a>(pub &'a Store, pub &'a Trust);
 
 impl History for Stored<'_> {
     fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
-        Ok(self.0.stream_end(writer, stream)?.map(|last| (last.header().end(), last.header().hash(self.1.domains()))))
+        self.0.stream_end(writer, stream)
     }
 
     fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>> {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, IoSlice},
+    io,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{
@@ -14,8 +14,8 @@ use std::{
 use bytes::Bytes;
 use moloch_core::{Error, Result, files};
 
-/// Linux takes no more parts in one write.
-const MAX_WRITE_PARTS: usize = 1024;
+use crate::DiskFile;
+
 pub(crate) const DRAFT: &str = "draft";
 
 /// A change to the file system.
@@ -52,19 +52,7 @@ impl Disk for RealDisk {
             Operation::Create(path) => {
                 File::options().append(true).create(true).mode(files::PRIVATE).open(path).map(drop)
             }
-            Operation::Write(file, mut offset, parts) => {
-                let mut parts: Vec<IoSlice<'_>> =
-                    parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
-                let mut rest = &mut parts[..];
-                while !rest.is_empty() {
-                    let written = rustix::io::retry_on_intr(|| {
-                        rustix::io::pwritev(&file.file, &rest[..rest.len().min(MAX_WRITE_PARTS)], offset)
-                    })?;
-                    offset += written as u64;
-                    IoSlice::advance_slices(&mut rest, written);
-                }
-                Ok(())
-            }
+            Operation::Write(file, offset, parts) => file.write(offset, parts),
             Operation::Truncate(file, length) => file.file.set_len(length),
             Operation::Sync(file) => file.file.sync_data(),
             Operation::Rename(from, to) => fs::rename(from, to),
@@ -72,23 +60,6 @@ impl Disk for RealDisk {
                 .or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) }),
             Operation::SyncDirectory(path) => File::open(path)?.sync_all(),
         }
-    }
-}
-
-/// A file that is open for writing.
-#[derive(Debug)]
-pub struct DiskFile {
-    /// Its name when it was opened.
-    pub path: PathBuf,
-    /// The file.
-    pub file: File,
-}
-
-impl DiskFile {
-    /// Lets the kernel drop synced bytes from its cache, which otherwise grows until writing slows to a third.
-    pub(crate) fn forget_cached(&self, _offset: u64) {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&self.file, _offset, None, rustix::fs::Advice::DontNeed);
     }
 }
 
@@ -136,7 +107,7 @@ impl Directory {
         if !path.exists() {
             self.perform(Operation::Create(&path))?;
         }
-        Ok(DiskFile { file: File::options().read(true).write(true).open(&path).map_err(Error::io(&path))?, path })
+        DiskFile::open(&path).map_err(Error::io(&path))
     }
 
     pub(crate) fn remove(&self, name: &str) -> Result<()> {
@@ -185,7 +156,6 @@ impl Draft<'_> {
 
     pub fn finish_durably(self) -> Result<()> {
         self.directory.perform(Operation::Sync(&self.file))?;
-        self.file.forget_cached(0);
         self.directory.perform(Operation::Rename(&self.file.path, &self.path))?;
         self.directory.sync()
     }

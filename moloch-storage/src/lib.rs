@@ -8,6 +8,7 @@
 
 mod catalog;
 mod disk;
+mod disk_file;
 mod erase;
 mod index;
 mod listed;
@@ -19,7 +20,8 @@ mod store;
 mod tables;
 mod tail;
 
-pub use disk::{Directory, Disk, DiskFile, Operation, RealDisk};
+pub use disk::{Directory, Disk, Operation, RealDisk};
+pub use disk_file::DiskFile;
 pub use nodes::LogNodes;
 pub use segment::{Preamble, SegmentFile};
 pub use slots::{Checkpoints, Slot};

@@ -44,12 +44,14 @@ impl Store {
             .collect()
     }
 
-    /// The last bundle of a stream.
-    pub fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<Bundle>> {
+    /// A stream's next position, and the hash of its last header.
+    pub fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
         let (layers, topic) = (self.layers(), Topic::stream(writer, stream));
-        let open = layers.open.tables.read().listings.range(span_of(topic, 0)).next_back().copied();
-        let last = if open.is_some() { open } else { self.in_catalog(&layers, |catalog| catalog.last(topic))? };
-        last.map(|listing| Ok(self.listed_bundle(listing)?.1)).transpose()
+        if let Some(end) = layers.open.tables.read().stream_ends.get(&topic) {
+            return Ok(Some(*end));
+        }
+        let last = self.in_catalog(&layers, |catalog| catalog.last(topic))?.map(|last| self.listed_bundle(last)).transpose()?;
+        Ok(last.map(|(_, last)| (last.header().end(), last.header().hash(self.trust.domains()))))
     }
 
     /// At most `limit` sessions, from those opened at this index on. One that was opened twice comes twice.

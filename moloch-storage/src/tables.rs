@@ -1,6 +1,6 @@
 //! What is derived from one segment, in memory: where its bundles lie, what is in them, and its part of the log.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::{BTreeMap, BTreeSet}, ops::Range};
 
 use bytes::Bytes;
 use moloch_core::{
@@ -160,6 +160,8 @@ pub(crate) struct Tables {
     /// Each term, with the number of a bundle that has it, in the order of the bundles.
     pub postings: Vec<(Term, u16)>,
     pub listings: BTreeSet<Listing>,
+    /// Each stream's next position and last hash, so that appending reads nothing back from the disk.
+    pub stream_ends: BTreeMap<Topic, (u64, Hash)>,
 }
 
 /// What one block adds to the tables. It is worked out first, so that readers wait only for it to be added.
@@ -169,6 +171,7 @@ pub(crate) struct Derived {
     leaves: Vec<Hash>,
     bundles: Vec<(Place, Vec<Term>)>,
     listings: Vec<Listing>,
+    stream_ends: Vec<(Topic, (u64, Hash))>,
 }
 
 impl Derived {
@@ -187,6 +190,7 @@ impl Derived {
             leaves,
             bundles: Vec::new(),
             listings: Vec::new(),
+stream_ends: Vec::new(),
         };
         for ((indexes, span), bundle) in front.bundles.iter().zip(bundles) {
             let damaged = |why| {
@@ -195,7 +199,9 @@ impl Derived {
             let (header, first) = (bundle.header(), indexes.start);
             derived.leaves.extend(bundle.ids().map_err(damaged)?.iter().map(|id| header.origin.kind.leaf(id)));
             let mut list = |topic: Topic, ordinal| derived.listings.push(Listing { topic, ordinal, index: first });
-            list(Topic::stream(header.writer, header.origin.stream), header.origin.position);
+            let stream = Topic::stream(header.writer, header.origin.stream);
+ list(stream, header.origin.position);
+derived.stream_ends.push((stream, (header.end(), header.hash(domains))));
             if header.opens_session {
                 list(Topic::session(header.origin.session), 0);
                 list(Topic::SESSIONS, first);
@@ -267,7 +273,7 @@ fn summarise(bundle: &Bundle) -> Result<(Summary, Vec<Term>), Malformed> {
 
 impl Tables {
     pub fn new(preamble: &Preamble, length: usize) -> Tables {
-        let (places, postings, listings) = Default::default();
+        let (places, postings, listings, stream_ends) = Default::default();
         Tables {
             chain: preamble.chain,
             start: preamble.start(),
@@ -278,6 +284,7 @@ impl Tables {
             places,
             postings,
             listings,
+stream_ends,
         }
     }
 
@@ -313,6 +320,7 @@ impl Tables {
             self.places.push(place);
         }
         self.listings.extend(derived.listings);
+        self.stream_ends.extend(derived.stream_ends);
         self.log.extend(&derived.leaves);
         (self.last, self.length) = (Some(derived.header), self.length + derived.bytes);
     }

@@ -19,8 +19,6 @@ pub(crate) const SET_ASIDE: &str = "set-aside";
 const MAX_SEGMENT_BYTES: usize = 64 << 20;
 /// A segment closes after the block that fills it.
 const MAPPED_BYTES: usize = MAX_SEGMENT_BYTES + MAX_BLOCK_BYTES + (1 << 20);
-/// Smaller blocks are likely to be read soon, and do not fill the cache.
-const UNCACHED_BLOCK_BYTES: usize = 256 << 10;
 
 /// When a segment closes. Opening a chain reads its last segment, and an erasure rewrites each that it touches.
 #[derive(Clone, Copy, Debug)]
@@ -247,9 +245,6 @@ impl Appender {
         }
         // A crash here may lose this block, but nobody has heard of it yet.
         store.directory.perform(Operation::Sync(file)).map_err(halted)?;
-        if front.block_bytes() >= UNCACHED_BLOCK_BYTES {
-            file.forget_cached(offset as u64 & !0xfff);
-        }
         layers.open.tables.write().add(derived);
         Ok(())
     }

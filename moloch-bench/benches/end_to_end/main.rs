@@ -89,6 +89,8 @@ fn compare(arguments: &Arguments) -> Result<()> {
         peers_ran.push(peer_mode);
         for (product, mut command, mode) in runs {
             let directory = scratch.path().join(format!("{product}-{mode}"));
+            // Every product finds the file in the page cache.
+            std::io::copy(&mut File::open(&file)?, &mut std::io::sink())?;
             let run = measure::run(command.arg(mode).arg(&file).arg(&directory), &directory)?;
             let figure = format!("{:.*} {unit}", if unit == "ms" { 3 } else { 0 }, run.figure);
             println!(
