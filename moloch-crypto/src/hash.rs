@@ -66,10 +66,14 @@ impl Domain {
 
     /// The hash of each input. Those whose lengths are multiples of 64 are the fast ones.
     pub fn hash_each(&self, inputs: &[&[u8]]) -> Vec<Hash> {
+        let is_batched = |input: &[u8]| (1..WIDE_INPUT_BYTES).contains(&input.len()) && input.len().is_multiple_of(BLOCK_LEN);
+        if let [first, _, _, _, ..] = inputs && is_batched(first) && inputs.iter().all(|input| input.len() == first.len()) {
+            return self.subtrees(inputs.iter().copied(), 0..first.len(), ROOT);
+        }
         let mut hashes = vec![[0; 32]; inputs.len()];
         let mut by_length: Vec<Vec<usize>> = Vec::new();
         for (at, input) in inputs.iter().enumerate() {
-            if inputs.len() < 4 || input.is_empty() || input.len() % BLOCK_LEN != 0 || input.len() >= WIDE_INPUT_BYTES {
+            if inputs.len() < 4 || !is_batched(input) {
                 hashes[at] = self.hash(input);
                 continue;
             }
@@ -181,6 +185,11 @@ pub struct PaddedInputs {
 }
 
 impl PaddedInputs {
+    /// Has room for this many inputs of about this length.
+    pub fn with_capacity(inputs: usize, bytes_each: usize) -> PaddedInputs {
+        PaddedInputs { bytes: Vec::with_capacity(inputs * padded_bytes(bytes_each, 0)), ends: Vec::with_capacity(inputs) }
+    }
+
     /// Adds to the current input.
     #[inline]
     pub fn write(&mut self, part: &[u8]) {

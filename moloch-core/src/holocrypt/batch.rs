@@ -1,5 +1,7 @@
 //! Events in the clear, packed for sealing, and kept until their receipt in case they must be sealed again.
 
+use std::ops::Range;
+
 use super::scalar::{Plain, Scalar, encode_names};
 use crate::{Event, InvalidEvent, Time, limits::MAX_ATTRIBUTES};
 
@@ -12,16 +14,23 @@ const ATTRIBUTE_OVERHEAD_BYTES: usize = 36;
 /// The events of one bundle, before sealing.
 #[derive(Default)]
 pub struct Batch {
-    bytes: Vec<u8>,
-    /// Where each event's scalars, names, values and metadata start, and where it ends.
-    bounds: Vec<[u32; 5]>,
+    /// All but the metadata. Sealing passes over these several times, so they lie close together.
+    fields: Vec<u8>,
+    metadata: Vec<u8>,
+    bounds: Vec<Bounds>,
     attributes: usize,
+}
+
+struct Bounds {
+    /// Where an event's scalars, names and values start, and where they end.
+    fields: [u32; 4],
+    metadata: Range<u32>,
 }
 
 impl Batch {
     /// An empty batch with room for this many bytes of events.
     pub fn with_capacity(bytes: usize) -> Batch {
-        Batch { bytes: Vec::with_capacity(bytes), ..Batch::default() }
+        Batch { fields: Vec::with_capacity(bytes / 4), metadata: Vec::with_capacity(bytes), ..Batch::default() }
     }
 
     /// The number of events.
@@ -36,12 +45,12 @@ impl Batch {
 
     /// Whether the next event belongs in another batch.
     pub fn is_full(&self) -> bool {
-        self.len() >= FULL_EVENTS || self.bytes.len() + self.attributes * ATTRIBUTE_OVERHEAD_BYTES >= FULL_BYTES
+        self.len() >= FULL_EVENTS || self.bytes() + self.attributes * ATTRIBUTE_OVERHEAD_BYTES >= FULL_BYTES
     }
 
     /// The bytes that its events take.
     pub fn bytes(&self) -> usize {
-        self.bytes.len()
+        self.fields.len() + self.metadata.len()
     }
 
     /// Adds an event.
@@ -51,7 +60,7 @@ impl Batch {
     pub fn push(&mut self, event: &Event<'_>) -> Result<(), InvalidEvent> {
         assert!(!self.is_full(), "a full batch takes no more events, or its bundle could pass the limit");
         event.check()?;
-        let out = &mut self.bytes;
+        let out = &mut self.fields;
         let start = out.len();
         fn text(text: Option<&str>) -> Scalar<'_> {
             text.map_or(Scalar::Absent, |text| Scalar::Text(text.as_bytes()))
@@ -70,21 +79,23 @@ impl Batch {
         encode_names(sorted.clone().map(|(name, _)| &**name), out);
         let values = out.len();
         sorted.for_each(|(_, value)| Scalar::from(value).put(out));
-        let metadata = out.len();
-        out.extend_from_slice(&event.metadata);
-        self.bounds.push([start, names, values, metadata, out.len()].map(|bound| bound as u32));
+        let metadata = self.metadata.len() as u32..(self.metadata.len() + event.metadata.len()) as u32;
+        self.metadata.extend_from_slice(&event.metadata);
+        self.bounds.push(Bounds { fields: [start, names, values, out.len()].map(|bound| bound as u32), metadata });
         self.attributes += event.attributes.len();
         Ok(())
     }
 
     pub(super) fn plain(&self, row: usize) -> Plain<'_> {
         let mut scalars = self.part(row, 0);
-        let scalars = [(); 5].map(|()| Scalar::take(&mut scalars).expect("the batch wrote five scalars"));
+        let mut next = || Scalar::take(&mut scalars).expect("the batch wrote five scalars");
+        let scalars = [next(), next(), next(), next(), next()];
         Plain { scalars, names: self.part(row, 1), values: self.part(row, 2) }
     }
 
     pub(super) fn metadata(&self, row: usize) -> &[u8] {
-        self.part(row, 3)
+        let Range { start, end } = self.bounds[row].metadata;
+        &self.metadata[start as usize..end as usize]
     }
 
     pub(super) fn attribute_count(&self) -> usize {
@@ -92,6 +103,7 @@ impl Batch {
     }
 
     fn part(&self, row: usize, part: usize) -> &[u8] {
-        &self.bytes[self.bounds[row][part] as usize..self.bounds[row][part + 1] as usize]
+        let starts = &self.bounds[row].fields;
+        &self.fields[starts[part] as usize..starts[part + 1] as usize]
     }
 }

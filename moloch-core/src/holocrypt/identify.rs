@@ -46,7 +46,7 @@ impl Identified {
             fill(METADATA, domains.sealed_metadata.hash_rows(&blocks));
         }
 
-        let (mut lists, mut rests) = (PaddedInputs::default(), PaddedInputs::default());
+        let (mut lists, mut rests) = (PaddedInputs::with_capacity(count, 128), PaddedInputs::with_capacity(count, 256));
         for row in 0..count {
             attribute_list(&mut lists, &names[row], &attributes[rows.cells(row)]);
             write_rest(&mut rests, rows, row);
@@ -75,7 +75,7 @@ fn public_commitments(
     metadata: &[Hash],
     slots: &mut [[Hash; 8]],
 ) -> (Vec<Hash>, Vec<Hash>) {
-    let mut texts = PaddedInputs::default();
+    let mut texts = PaddedInputs::with_capacity(rows.dictionary().len(), 64);
     for entry in rows.dictionary() {
         texts.write(entry);
         texts.end();
