@@ -1,0 +1,138 @@
+//! A log is imported exactly once, however it is named, cut, grown or rotated.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    process::Stdio,
+};
+
+use serde_json::json;
+
+use crate::harness::{Process, Site, eventually, numbered, numbers};
+
+/// The counts `imported` and `already` of importing these contents.
+fn import(site: &Site, contents: &str) -> (u64, u64) {
+    site.write("log", contents);
+    let counts = &site.json("import log")[0];
+    (counts["imported"].as_u64().unwrap(), counts["already"].as_u64().unwrap())
+}
+
+fn append(site: &Site, name: &str, text: &str) {
+    File::options().append(true).create(true).open(site.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+#[test]
+fn the_same_content_adds_nothing_and_growth_adds_the_rest() {
+    let site = Site::with_chain();
+    assert_eq!(import(&site, &numbered(0..2500)), (2500, 0));
+    assert_eq!(import(&site, &numbered(0..2500).replace('\n', "\r\n")), (0, 2500));
+    assert_eq!(import(&site, &numbered(0..2503)), (3, 2500));
+    assert_eq!(import(&site, &numbered(0..4000)), (1497, 2503));
+    assert_eq!(numbers(&site), Vec::from_iter(0..4000));
+}
+
+#[test]
+fn a_different_file_that_begins_alike_loses_nothing_and_is_known_afterwards() {
+    let site = Site::with_chain();
+    let (one, early, late) = (numbered(0..3000), numbered(0..2) + &numbered(5000..5003), numbered(0..2100) + &numbered(6000..6003));
+    assert_eq!(import(&site, &one), (3000, 0));
+    assert_eq!(import(&site, &early), (5, 0));
+    let (imported, already) = import(&site, &late);
+    assert!(imported + already == 2103 && (3..1030).contains(&imported));
+    assert_eq!([one, early, late].map(|log| import(&site, &log)), [(0, 3000), (0, 5), (0, 2103)]);
+    assert_eq!(numbers(&site).into_iter().filter(|n| *n >= 5000).collect::<Vec<_>>(), [5000, 5001, 5002, 6000, 6001, 6002]);
+}
+
+#[test]
+fn identical_lines_are_separate_events() {
+    let site = Site::with_chain();
+    assert_eq!(import(&site, &numbered(7..8).repeat(3)), (3, 0));
+    assert_eq!(import(&site, &numbered(7..8).repeat(5)), (2, 3));
+}
+
+#[test]
+fn a_last_line_without_a_newline_is_imported_and_again_whole_if_it_grows() {
+    let (site, line) = (Site::with_chain(), "2026-03-01T09:30:00Z web cron[7]: step");
+    assert_eq!(import(&site, &format!("{line} 1\n{line} 2")), (2, 0));
+    assert_eq!(import(&site, &format!("{line} 1\n{line} 2\n")), (0, 2));
+    assert_eq!(import(&site, &format!("{line} 1\n{line} 25\n{line} 3\n")), (2, 1));
+    assert_eq!(site.ok("query --raw"), format!("{line} 1\n{line} 2\n{line} 25\n{line} 3\n"));
+}
+
+#[test]
+fn a_broken_record_is_kept_whole_and_its_place_reported() {
+    let site = Site::with_chain();
+    site.write("log", numbered(0..2) + "{\"type\": \"te\n" + &numbered(2..4));
+    site.fails("import log --strict", 2, "log:3: kept as unparsed");
+    assert_eq!((site.count(""), site.ok("query --type unparsed --raw")), (5, "{\"type\": \"te\n".into()));
+    site.write("other", numbered(9..10) + "}{\n");
+    assert_eq!(site.json("import other"), [json!({"imported": 2, "already": 0, "unparsed": 1})]);
+}
+
+#[test]
+fn nothing_is_written_if_any_named_file_is_no_log_or_in_a_dry_run() {
+    let site = Site::with_chain();
+    fs::create_dir(site.path("logs")).unwrap();
+    site.write("logs/good", numbered(0..3));
+    site.write("logs/notes", "Dear diary,\nnothing happened.\n");
+    site.fails("import logs/good logs/notes", 2, "logs/notes: not a log");
+    let preview = site.ok("import logs/good --dry-run");
+    assert!(preview.contains("type        PUBLIC  test") && preview.contains("actor       sealed  ana"), "{preview}");
+    assert_eq!(site.count(""), 0);
+    site.fails("import logs", 0, "logs/notes: passed over");
+    assert_eq!(site.count(""), 3);
+}
+
+#[test]
+fn a_killed_import_adds_only_the_rest() {
+    let (site, log) = (Site::with_chain(), numbered(0..3000));
+    let mut piped = Process(site.command("import -").stdin(Stdio::piped()).spawn().unwrap());
+    piped.0.stdin.as_mut().unwrap().write_all(&log.as_bytes()[..log.len() / 2]).unwrap();
+    eventually(|| site.count("") > 0);
+    drop(piped);
+    let (imported, already) = import(&site, &log);
+    assert!(imported > 0 && already > 0);
+    assert_eq!(numbers(&site), Vec::from_iter(0..3000));
+}
+
+#[test]
+fn imports_of_one_file_at_once_write_each_record_once() {
+    let site = Site::with_chain();
+    site.write("log", numbered(0..6000));
+    let running = [(); 3].map(|()| site.command("import log").stdout(Stdio::null()).spawn().map(Process).unwrap());
+    running.into_iter().for_each(|mut import| assert!(import.0.wait().unwrap().success()));
+    assert_eq!(numbers(&site), Vec::from_iter(0..6000));
+}
+
+#[test]
+fn following_survives_rotation_and_truncation_and_holds_back_half_a_line() {
+    let (site, third) = (Site::with_chain(), numbered(2..3));
+    site.write("log", numbered(0..2) + &third[..20]);
+    let mut following = Process(site.command("import log --follow").stdout(Stdio::null()).spawn().unwrap());
+    eventually(|| site.count("") == 2);
+    fs::rename(site.path("log"), site.path("log.1")).unwrap();
+    site.write("log", "");
+    append(&site, "log.1", &third[20..]);
+    append(&site, "log", &numbered(3..5));
+    eventually(|| site.count("") == 5);
+    site.write("log", numbered(5..9));
+    eventually(|| site.count("") == 9);
+    following.end("TERM");
+    assert_eq!(site.json("import log.1 log")[0]["imported"], 0);
+    assert_eq!(numbers(&site), Vec::from_iter(0..9));
+}
+
+#[test]
+#[ignore = "needs the shared samples"]
+fn a_real_auth_log_comes_back_byte_for_byte_and_its_actors_stay_sealed() {
+    let (site, path) = (Site::with_chain(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/syslog/examples__auth.log"));
+    let log = fs::read_to_string(path).unwrap();
+    assert_eq!(import(&site, &log), (7121, 0));
+    assert_eq!(site.ok("query --raw").trim_end(), log.trim_end());
+    for file in fs::read_dir(site.path("data")).unwrap() {
+        assert_eq!(memchr::memmem::find(&fs::read(file.unwrap().path()).unwrap(), b"elastic_user"), None);
+    }
+    let mut theirs = site.json("query");
+    theirs.retain(|event| event["actor"] == "elastic_user_0");
+    assert!(!theirs.is_empty() && site.json("query --actor elastic_user_0") == theirs);
+}
