@@ -80,6 +80,8 @@ fn proofs(criterion: &mut Criterion) {
     let (indexes, reader, trust) =
         (write(&scratch, "default", 1000), scratch.chain.reader().unwrap(), scratch.chain.trust());
     let Shown::Event(event) = reader.show(indexes[500]).unwrap() else { panic!("nothing was erased") };
+    // A trust file remembers the checkpoint that it verified last.
+    let fresh = || moloch_core::Trust::clone(trust);
     let mut group = criterion.benchmark_group("proof");
     for (name, reveal) in [
         ("existence", Reveal::default()),
@@ -95,7 +97,7 @@ fn proofs(criterion: &mut Criterion) {
             bencher.iter(|| assert_eq!(black_box(&shown).id(trust.domains(), None), Ok(event.id)))
         });
         group.bench_function(format!("{name}/check the whole file"), |bencher| {
-            bencher.iter(|| file.verify(trust).unwrap())
+            bencher.iter(|| file.verify(&fresh()).unwrap())
         });
     }
     let (view, span) = (reader.client().sync().unwrap(), [event.index.span(1)]);
@@ -106,7 +108,7 @@ fn proofs(criterion: &mut Criterion) {
         bencher.iter(|| view.checkpoint.head().includes(&span, &leaf, &made).unwrap())
     });
     group.bench_function("checkpoint/check", |bencher| {
-        bencher.iter(|| Checkpoint::verify(view.checkpoint.note(), trust).unwrap())
+        bencher.iter(|| Checkpoint::verify(view.checkpoint.note(), &fresh()).unwrap())
     });
 }
 

@@ -21,6 +21,8 @@ use crate::{
 
 /// Bundles of one stream travel side by side. This is how long one waits for the one before it.
 const OUT_OF_ORDER_WAIT: Duration = Duration::from_secs(2);
+/// A larger block gains little from having its checkpoint prepared, which hashes its part of the log twice.
+const PREPARED_EVENTS: u32 = 64;
 const MEMPOOL_BYTES: usize = 96 << 20;
 
 struct Ticket {
@@ -178,6 +180,9 @@ impl Committer {
         state.held = later.into_iter().chain(early).collect();
         let Some(built) = builder.finish(Time::now()) else { return has_leftovers };
 
+        if let Some(signer) = state.tip.signer.as_mut().filter(|_| built.block.header.count <= PREPARED_EVENTS) {
+            signer.prepare(store.head_after(&built.block.header, &built.bundles), &trust);
+        }
         let outcome = state.tip.appender.append(lock, &built.block, &built.bundles).inspect_err(|error| {
             state.halted = matches!(error, Error::Halted(_)).then(|| error.clone());
         });

@@ -10,6 +10,13 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|_| "moloch-validate".into()).build().ok());
 
+/// Starts a job on another core, if there are threads for that.
+pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) {
+    if let Some(pool) = &*POOL {
+pool.spawn(job);
+}
+}
+
 /// Maps a share of the items on each core, in groups of at most `largest`.
 pub(crate) fn map_groups<T: Sync, U: Send>(items: &[T], largest: usize, map: impl Fn(&[T]) -> Vec<U> + Sync) -> Vec<U> {
     // A rayon thread that waits runs its pool's other jobs meanwhile, and one of those could wait for this block.

@@ -4,7 +4,7 @@
 //! extends it, and so a rolled-back chain cannot be given a second history by accident.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
@@ -80,11 +80,13 @@ pub(crate) struct Signer {
     pub keys: Arc<Keys>,
     note: LastSigned,
     synced: Instant,
+    /// A checkpoint that is being signed while its block is synced. Only `sign` lets it out.
+    ahead: Option<(TreeHead, mpsc::Receiver<String>)>,
 }
 
 impl Signer {
     pub fn new(keys: Arc<Keys>, note: LastSigned) -> Signer {
-        Signer { keys, note, synced: Instant::now() }
+        Signer { keys, note, synced: Instant::now(), ahead: None }
     }
 
     /// The key that makes a log of this size final on its own, or why there is none.
@@ -112,9 +114,22 @@ impl Signer {
         self.note.reset(signed)
     }
 
+    /// Starts on the checkpoint of a block that is about to be written, which takes as long as the sync does.
+    pub fn prepare(&mut self, head: TreeHead, trust: &Arc<Trust>) {
+        let (Ok(key), trust, (sender, receiver)) = (self.sole_key(trust, head.size), trust.clone(), mpsc::channel()) else { return };
+        self.ahead = Some((head, receiver));
+        crate::cores::spawn(move || {
+            let note = Checkpoint::sign(head, &trust, &key, Time::now());
+            // A writer in this process is about to check it, and then finds that done.
+            drop(sender.send(note.clone()).map(|()| Checkpoint::verify(&note, &trust)));
+        });
+    }
+
     /// Signs a log that is on disk and extends the [last](Self::last). It is noted before anyone can see it.
     pub fn sign(&mut self, head: TreeHead, trust: &Trust) -> Result<String> {
-        let note = Checkpoint::sign(head, trust, &*self.sole_key(trust, head.size)?, Time::now());
+        let key = self.sole_key(trust, head.size)?;
+        let ahead = self.ahead.take().filter(|(prepared, _)| *prepared == head).and_then(|(_, note)| note.recv().ok());
+        let note = ahead.unwrap_or_else(|| Checkpoint::sign(head, trust, &key, Time::now()));
         self.note.0.write(&head)?;
         if self.synced.elapsed() > SYNC_EVERY {
             self.synced = Instant::now();

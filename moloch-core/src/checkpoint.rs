@@ -89,12 +89,20 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Checks a note. As the standard has it, signatures of unknown keys are passed over, and left out of the result.
     pub fn verify(note: &str, trust: &Trust) -> Result<Checkpoint> {
+        let (_, head) = TreeHead::claimed_by(note).checking("the checkpoint is malformed")?;
+        let epoch = trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))?;
+        let mut verified = trust.verified.lock();
+        match verified.as_ref().filter(|(then, same)| Arc::ptr_eq(then, &epoch) && same.note() == note) {
+            Some((_, same)) => Ok(same.clone()),
+            None => Checkpoint::verify_in(note, trust, &epoch.validators).inspect(|new| *verified = Some((epoch.clone(), new.clone()))),
+        }
+    }
+
+    fn verify_in(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Checkpoint> {
         let parsed = Note::parse(note).checking("the checkpoint is malformed")?;
         let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
         check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
         check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
-        let epoch = trust.epoch(head.size);
-        let validators = epoch.as_ref().map_or(&[][..], |epoch| &epoch.validators);
 
         let (mut known, mut times) = (format!("{}\n", parsed.text), Vec::new());
         for validator in validators {
@@ -116,7 +124,7 @@ impl Checkpoint {
         Ok(Checkpoint { head, note: known.into(), signed: times.into_iter().max().expect("someone cosigned") })
     }
 
-    /// The note with which the only validator of a chain makes `head` final. The log must be on disk by now.
+    /// The note with which the only validator of a chain makes `head` final. It must reach nobody before the log is on disk.
     pub fn sign(head: TreeHead, trust: &Trust, validator: &Key, now: Time) -> String {
         let (origin, signing) = (trust.origin(), validator.signing());
         let keys = Validator::new(origin, trust.level(), validator.public());

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use moloch_crypto::Algorithm;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -23,6 +23,8 @@ pub struct Trust {
     level: Level,
     epochs: RwLock<Vec<Arc<Epoch>>>,
     domains: Domains,
+    /// The checkpoint that was verified last, and under which epoch. Many receipts share one.
+    pub(crate) verified: Mutex<Option<(Arc<Epoch>, Checkpoint)>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,7 +78,7 @@ impl Trust {
     /// The trust file that a chain starts with.
     pub fn of(governance: &Governance) -> Trust {
         let (origin, level) = (format!("moloch/{}/{}", governance.name(), governance.chain()), governance.level());
-        let trust = Trust { origin, level, epochs: RwLock::default(), domains: Domains::new(governance.chain()) };
+        let trust = Trust { origin, level, epochs: RwLock::default(), domains: Domains::new(governance.chain()), verified: Mutex::default() };
         let validators = trust.validators_in(governance, 0).unwrap_or_default();
         trust.epochs.write().push(Arc::new(Epoch { first_size: 1, validators }));
         trust
@@ -102,7 +104,7 @@ impl Trust {
             }
         }
         let epochs = RwLock::new(file.epochs.into_iter().map(Arc::new).collect());
-        Ok(Trust { origin: file.origin, level: file.level, epochs, domains: Domains::new(chain) })
+        Ok(Trust { origin: file.origin, level: file.level, epochs, domains: Domains::new(chain), verified: Mutex::default() })
     }
 
     /// The text of its file.
@@ -209,7 +211,7 @@ impl Trust {
 impl Clone for Trust {
     fn clone(&self) -> Trust {
         let (epochs, domains) = (RwLock::new(self.epochs()), Domains::new(self.chain()));
-        Trust { origin: self.origin.clone(), level: self.level, epochs, domains }
+        Trust { origin: self.origin.clone(), level: self.level, epochs, domains, verified: Mutex::default() }
     }
 }
 

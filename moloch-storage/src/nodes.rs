@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, sync::Arc};
 
-use moloch_core::{Error, Result};
+use moloch_core::{BlockHeader, Bundle, Error, Result, TreeHead};
 use moloch_mmr::{Hash, Mmr, Nodes, Rfc6962};
 
 use crate::{Store, index::LOWEST_KEPT_LEVEL, store::Layers};
@@ -16,6 +16,17 @@ pub struct LogNodes<'a> {
 }
 
 impl Store {
+    /// The size and root that the log will have once a validated block is appended.
+    pub fn head_after(&self, header: &BlockHeader, bundles: &[Bundle]) -> TreeHead {
+        let mut log = self.layers().open.tables.read().next_preamble().log();
+        for bundle in bundles {
+            let ids = bundle.unchecked_ids().expect("the block was validated");
+            log.extend(&ids.iter().map(|id| bundle.header().origin.kind.leaf(id)).collect::<Vec<_>>());
+        }
+        log.extend(&[header.leaf(self.trust.domains())]);
+        TreeHead { size: header.size(), root: log.root().expect("it has leaves") }
+    }
+
     /// The nodes of the log as it is now.
     pub fn nodes(&self) -> LogNodes<'_> {
         LogNodes { store: self, layers: self.layers(), rebuilt: RefCell::new(None) }

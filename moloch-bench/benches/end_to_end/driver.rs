@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader},
+    io::Read,
     path::Path,
     time::Instant,
 };
@@ -11,7 +11,7 @@ use moloch_bench::Events;
 use moloch_chain::{Chain, Setup};
 use moloch_core::{Pending, Writer};
 
-use crate::{Result, network::Node, ourselves};
+use crate::{LINE_BYTES, Result, network::Node, ourselves};
 
 /// As many as the peers' drivers take.
 const LONE_EVENTS: u64 = 3000;
@@ -37,11 +37,12 @@ pub fn main() -> Result<()> {
 }
 
 fn each_line(file: &Path, limit: u64, mut each: impl FnMut(u64, &str) -> Result<()>) -> Result<u64> {
-    let (mut input, mut line, mut count) = (BufReader::with_capacity(256 << 10, File::open(file)?), String::new(), 0);
-    while count < limit && input.read_line(&mut line)? > 0 {
-        each(count, line.trim_end())?;
-        line.clear();
-        count += 1;
+    let (count, mut lines) = (limit.min(file.metadata()?.len() / LINE_BYTES), vec![0; 64 * LINE_BYTES as usize]);
+    let mut input = File::open(file)?;
+    for first in (0..count).step_by(64) {
+        let lines = &mut lines[..((count - first).min(64) * LINE_BYTES) as usize];
+        input.read_exact(lines)?;
+        (first..).zip(lines.chunks(LINE_BYTES as usize)).try_for_each(|(number, line)| each(number, str::from_utf8(line)?.trim_end()))?;
     }
     Ok(count)
 }
@@ -75,7 +76,7 @@ fn one_at_a_time(writer: &Writer, file: &Path) -> Result<f64> {
 
 /// The whole command, from its start to its exit.
 fn import(home: &str, file: &Path) -> Result<f64> {
-    let (count, started) = (file.metadata()?.len() / (moloch_bench::RECORD_BYTES as u64 + 1), Instant::now());
+    let (count, started) = (file.metadata()?.len() / LINE_BYTES, Instant::now());
     let output = ourselves("moloch")?.args(["--home", home, "--json", "import", "--strict"]).arg(file).output()?;
     let seconds = started.elapsed().as_secs_f64();
     match output.status.success() && String::from_utf8(output.stdout)?.contains(&format!(r#""imported":{count},"#)) {

@@ -22,6 +22,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
+const LINE_BYTES: u64 = moloch_bench::RECORD_BYTES as u64 + 1;
+
 /// Set to `moloch` or `driver`, this program acts as that.
 const ROLE: &str = "MOLOCH_BENCH_ROLE";
 

@@ -12,7 +12,6 @@ use std::{
     time::Instant,
 };
 
-use moloch_bench::RECORD_BYTES;
 use moloch_core::{Client, Home, Role, Writer};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
@@ -20,9 +19,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{Result, ourselves};
-
-const LINE_BYTES: u64 = RECORD_BYTES as u64 + 1;
+use crate::{LINE_BYTES, Result, ourselves};
 
 pub struct Node {
     process: Child,

@@ -84,6 +84,11 @@ pub(super) struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
+    pub fn for_rows(geometry: &Geometry, rows: usize) -> Columns<'a> {
+        let references = HashMap::with_capacity_and_hasher(rows, Default::default());
+        Columns { public: Vec::with_capacity(rows * geometry.public_bytes), references, ..Columns::default() }
+    }
+
     /// Starts an event's public row. The lengths of its boxes follow.
     pub fn push_public(&mut self, layout: &Layout, scalar: impl Fn(Field) -> Scalar<'a>, names: &'a [u8]) {
         for field in Field::SCALARS.into_iter().filter(|field| layout.is_public(*field)) {
@@ -391,7 +396,7 @@ impl<'a> Rows<'a> {
 
     /// The columns of only these rows, of a bundle of `count` events. Nothing of the other rows is left.
     pub(super) fn select(&self, rows: &[usize], count: usize) -> Draft {
-        let mut out = Columns::default();
+        let mut out = Columns::for_rows(&self.geometry, rows.len());
         out.boxes.reserve(rows.iter().map(|row| self.box_bytes(*row) + 256).sum::<usize>() + 2048);
         for &row in rows {
             out.nonces.push(self.nonces[row]);

@@ -45,6 +45,32 @@ pub(super) fn expand(domains: &Domains, sources: &[Hash], slot: u8) -> Wiped<Has
     Wiped(domains.expand.hash_rows(&Wiped(sources.iter().map(|source| expansion(source, slot)).collect())))
 }
 
+/// Commits to one public value of every event at a time.
+pub(super) struct PublicColumn<'a> {
+    domains: &'a Domains,
+    expansions: Vec<Block>,
+    openings: Vec<Block>,
+}
+
+impl<'a> PublicColumn<'a> {
+    pub fn new(domains: &'a Domains, sources: &[Hash]) -> PublicColumn<'a> {
+        let expansions = sources.iter().map(|source| expansion(source, 0)).collect();
+        PublicColumn { domains, expansions, openings: vec![Block::default(); sources.len()] }
+    }
+
+    /// `value` writes a row's value in place.
+    #[inline]
+    pub fn commit(&mut self, key: &Domain, slot: u8, value: impl Fn(usize, &mut Hash)) -> Vec<Hash> {
+        self.expansions.iter_mut().for_each(|block| block[1][0] = slot);
+        let salts = self.domains.expand.hash_rows(&self.expansions);
+        for (row, (opening, salt)) in self.openings.iter_mut().zip(salts).enumerate() {
+            opening[0] = salt;
+            value(row, &mut opening[1]);
+        }
+        key.hash_rows(&self.openings)
+    }
+}
+
 /// Values waiting to be committed to. The results come in the order of the calls.
 pub(super) struct Cells<'a> {
     domains: &'a Domains,
@@ -58,10 +84,9 @@ pub(super) struct Cells<'a> {
     text_cells: Vec<u32>,
 }
 
-/// Those of the six fields, then these two.
-const FIXED_KEYS: usize = 8;
-const NAMES_KEY: u32 = 6;
-const METADATA_KEY_KEY: u32 = 7;
+/// Those of the six fields, then that of the metadata's key.
+const FIXED_KEYS: usize = 7;
+const METADATA_KEY_KEY: u32 = 6;
 
 impl<'a> Cells<'a> {
     pub fn new(domains: &'a Domains, capacity: usize) -> Cells<'a> {
@@ -72,19 +97,14 @@ impl<'a> Cells<'a> {
             keys: Vec::with_capacity(capacity),
             attribute_keys: Vec::new(),
             attribute_key_of: HashMap::default(),
-            texts: PaddedInputs::default(),
-            text_cells: Vec::new(),
+            texts: PaddedInputs::with_capacity(capacity, 0),
+            text_cells: Vec::with_capacity(capacity),
         }
     }
 
     #[inline]
     pub fn field(&mut self, source: &Hash, field: Field, value: Hash) {
         self.push(source, field as u8, field as u32, value);
-    }
-
-    #[inline]
-    pub fn names(&mut self, source: &Hash, digest: Hash) {
-        self.push(source, NAMES_SLOT, NAMES_KEY, digest);
     }
 
     #[inline]
@@ -108,16 +128,15 @@ impl<'a> Cells<'a> {
 
     #[inline]
     fn push(&mut self, source: &Hash, slot: u8, key: u32, value: Hash) {
-        self.salts.0.push(expansion(source, slot));
+        self.salts.0.push_mut(expansion(source, 0))[1][0] = slot;
         self.values.0.push(value);
         self.keys.push(key);
     }
 
     fn key(&self, key: u32) -> &Domain {
         match key {
-            NAMES_KEY => &self.domains.names,
             METADATA_KEY_KEY => &self.domains.metadata_key,
-            ..NAMES_KEY => &self.domains.fields[key as usize],
+            ..METADATA_KEY_KEY => &self.domains.fields[key as usize],
             _ => &self.attribute_keys[key as usize - FIXED_KEYS],
         }
     }
@@ -161,7 +180,7 @@ pub(super) fn hide<'a>(
         Field::ALL.into_iter().filter(|field| layout.compartment(*field) == Some(compartment)).collect();
     let attributes: usize = events.iter().map(|event| super::names(event.names).count()).sum();
     let mut cells = Cells::new(domains, events.len() * fields.len() + attributes);
-    let mut tagged = Vec::new();
+    let mut tagged = Vec::with_capacity(events.len() + attributes);
     for (row, (event, key)) in events.iter().zip(keys.keys.iter()).enumerate() {
         for &field in &fields {
             let first = cells.keys.len();

@@ -9,7 +9,7 @@ use moloch_crypto::{
 };
 use moloch_mmr::{Mmr, inclusion, root_of};
 
-use super::{Rows, Scalar, commit::Cells, nonce_source};
+use super::{Rows, Scalar, NAMES_SLOT, commit::{Cells, PublicColumn}, nonce_source};
 use crate::{
     Bundle, Column, Domains, Field, Origin, Session,
     codec::{Malformed, Wire},
@@ -53,17 +53,13 @@ impl Identified {
         }
         fill(ATTRIBUTES, lists.hash(&domains.attributes));
 
-        let (origin_salts, first) = (rests.hash(&domains.rest), origin_block(origin));
-        let place = |offset: &u32| {
-            let mut block = first;
+        let (origin_salts, mut blocks) = (rests.hash(&domains.rest), vec![origin_block(origin); count]);
+        for (block, offset) in blocks.iter_mut().zip(rows.offsets()) {
             block[1][24..].copy_from_slice(&origin.position.wrapping_add((*offset).into()).to_be_bytes());
-            block
-        };
-        let values = domains.origin_value.hash_rows(&rows.offsets().iter().map(place).collect::<Vec<_>>());
-        fill(
-            ORIGIN,
-            domains.origin.hash_rows(&origin_salts.iter().copied().zip(values).map(Block::from).collect::<Vec<_>>()),
-        );
+        }
+        let values = domains.origin_value.hash_rows(&blocks);
+        blocks.iter_mut().zip(origin_salts.iter().zip(values)).for_each(|(block, (salt, value))| *block = [*salt, value]);
+        fill(ORIGIN, domains.origin.hash_rows(&blocks));
         Identified { ids: domains.event.hash_rows(&slots), slots, attributes, origin_salts }
     }
 }
@@ -81,41 +77,33 @@ fn public_commitments(
         texts.end();
     }
     let digests = texts.hash(&domains.digest);
-    let fields: Vec<Field> =
-        Field::ALL[..ATTRIBUTES].iter().copied().filter(|field| rows.layout.is_public(*field)).collect();
-    let attributes_are_public = rows.layout.is_public(Field::Attributes);
+    let sources: Vec<Hash> = rows.nonces().iter().map(nonce_source).collect();
+    let text = |row, field| rows.reference(row, field).map_or(&[0; 32], |entry| &digests[entry]);
 
-    let mut cells = Cells::new(domains, rows.len() * (fields.len() + 1));
-    for (row, nonce) in rows.nonces().iter().enumerate() {
-        let source = nonce_source(nonce);
-        let text = |field| rows.reference(row, field).map_or([0; 32], |entry| digests[entry]);
-        for &field in &fields {
-            let value = match field {
-                Field::Metadata => metadata[row],
-                Field::Time | Field::Outcome => rows.scalar(row, field).committed(domains),
-                _ => text(field),
-            };
-            cells.field(&source, field, value);
-        }
-        cells.names(&source, text(Field::Attributes));
-        for (position, (name, cell)) in rows.attributes(row).take_while(|_| attributes_are_public).enumerate() {
+    let mut column = PublicColumn::new(domains, &sources);
+    for field in Field::ALL[..ATTRIBUTES].iter().copied().filter(|field| rows.layout.is_public(*field)) {
+        let (key, slot) = (domains.field(field), field as u8);
+        let commitments = match field {
+            Field::Metadata => column.commit(key, slot, |row, value| *value = metadata[row]),
+            Field::Time | Field::Outcome => column.commit(key, slot, |row, value| rows.scalar(row, field).write_committed(domains, value)),
+            _ => column.commit(key, slot, |row, value| *value = *text(row, field)),
+        };
+        slots.iter_mut().zip(commitments).for_each(|(slots, commitment)| slots[field as usize] = commitment);
+    }
+    let names = column.commit(&domains.names, NAMES_SLOT, |row, value| *value = *text(row, Field::Attributes));
+    if !rows.layout.is_public(Field::Attributes) {
+        return (names, rows.attribute_commitments().to_vec());
+    }
+
+    let mut cells = Cells::new(domains, rows.len());
+    for (row, source) in sources.iter().enumerate() {
+        for (position, (name, cell)) in rows.attributes(row).enumerate() {
             let (scalar, entry) = rows.public_attribute(cell);
             let value = entry.map_or_else(|| scalar.committed(domains), |entry| digests[entry]);
-            cells.attribute(&source, position, name, entry.is_none(), value);
+            cells.attribute(source, position, name, entry.is_none(), value);
         }
     }
-
-    let mut commitments = cells.commit().into_iter();
-    let mut attributes = if attributes_are_public { Vec::new() } else { rows.attribute_commitments().to_vec() };
-    let mut names = Vec::with_capacity(rows.len());
-    for (row, slots) in slots.iter_mut().enumerate() {
-        fields.iter().zip(&mut commitments).for_each(|(field, commitment)| slots[*field as usize] = commitment);
-        names.extend(commitments.next());
-        if attributes_are_public {
-            attributes.extend(commitments.by_ref().take(rows.cells(row).len()));
-        }
-    }
-    (names, attributes)
+    (names, cells.commit())
 }
 
 /// Adds the input whose hash is an event's attributes slot.

@@ -34,19 +34,24 @@ impl<'a> Scalar<'a> {
     }
 
     /// The 32 bytes that stand for it in a commitment. Integers keep their order, for proofs of range.
+    #[inline]
     pub fn committed(&self, domains: &Domains) -> Hash {
+        let mut value = [0; 32];
+        self.write_committed(domains, &mut value);
+        value
+    }
+
+    #[inline]
+    pub(super) fn write_committed(&self, domains: &Domains, value: &mut Hash) {
+        *value = [0; 32];
         match *self {
-            Scalar::Absent => [0; 32],
-            Scalar::Integer(number) => {
-                let mut value = [0; 32];
-                value[..8].copy_from_slice(&(number as u64 ^ 1 << 63).to_le_bytes());
-                value
-            }
+            Scalar::Absent => {}
+            Scalar::Integer(number) => value[..8].copy_from_slice(&(number as u64 ^ 1 << 63).to_le_bytes()),
             Scalar::Text(text) => {
                 let mut padded = Vec::with_capacity(text.len() + 64);
                 padded.extend_from_slice(text);
                 pad(&mut padded, 0, 0);
-                domains.digest.hash(&padded)
+                *value = domains.digest.hash(&padded);
             }
         }
     }

@@ -82,7 +82,7 @@ impl Sealer {
         let geometry = Geometry::of(layout);
         let events: Vec<Plain<'_>> = (0..count).map(|row| batch.plain(row)).collect();
 
-        let mut out = Columns::default();
+        let mut out = Columns::for_rows(&geometry, count);
         out.nonces = vec![[0; 16]; count];
         fill_random(out.nonces.as_flattened_mut());
         out.hidden = vec![0; count * geometry.hidden_bytes];
