@@ -13,8 +13,8 @@ static POOL: LazyLock<Option<ThreadPool>> =
 /// Starts a job on another core, if there are threads for that.
 pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) {
     if let Some(pool) = &*POOL {
-pool.spawn(job);
-}
+        pool.spawn(job);
+    }
 }
 
 /// Maps a share of the items on each core, in groups of at most `largest`.

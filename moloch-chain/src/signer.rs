@@ -116,7 +116,10 @@ impl Signer {
 
     /// Starts on the checkpoint of a block that is about to be written, which takes as long as the sync does.
     pub fn prepare(&mut self, head: TreeHead, trust: &Arc<Trust>) {
-        let (Ok(key), trust, (sender, receiver)) = (self.sole_key(trust, head.size), trust.clone(), mpsc::channel()) else { return };
+        let (Ok(key), trust, (sender, receiver)) = (self.sole_key(trust, head.size), trust.clone(), mpsc::channel())
+        else {
+            return;
+        };
         self.ahead = Some((head, receiver));
         crate::cores::spawn(move || {
             let note = Checkpoint::sign(head, &trust, &key, Time::now());

@@ -90,11 +90,13 @@ impl Checkpoint {
     /// Checks a note. As the standard has it, signatures of unknown keys are passed over, and left out of the result.
     pub fn verify(note: &str, trust: &Trust) -> Result<Checkpoint> {
         let (_, head) = TreeHead::claimed_by(note).checking("the checkpoint is malformed")?;
-        let epoch = trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))?;
+        let epoch =
+            trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))?;
         let mut verified = trust.verified.lock();
         match verified.as_ref().filter(|(then, same)| Arc::ptr_eq(then, &epoch) && same.note() == note) {
             Some((_, same)) => Ok(same.clone()),
-            None => Checkpoint::verify_in(note, trust, &epoch.validators).inspect(|new| *verified = Some((epoch.clone(), new.clone()))),
+            None => Checkpoint::verify_in(note, trust, &epoch.validators)
+                .inspect(|new| *verified = Some((epoch.clone(), new.clone()))),
         }
     }
 

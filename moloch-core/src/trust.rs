@@ -78,7 +78,13 @@ impl Trust {
     /// The trust file that a chain starts with.
     pub fn of(governance: &Governance) -> Trust {
         let (origin, level) = (format!("moloch/{}/{}", governance.name(), governance.chain()), governance.level());
-        let trust = Trust { origin, level, epochs: RwLock::default(), domains: Domains::new(governance.chain()), verified: Mutex::default() };
+        let trust = Trust {
+            origin,
+            level,
+            epochs: RwLock::default(),
+            domains: Domains::new(governance.chain()),
+            verified: Mutex::default(),
+        };
         let validators = trust.validators_in(governance, 0).unwrap_or_default();
         trust.epochs.write().push(Arc::new(Epoch { first_size: 1, validators }));
         trust
@@ -104,7 +110,13 @@ impl Trust {
             }
         }
         let epochs = RwLock::new(file.epochs.into_iter().map(Arc::new).collect());
-        Ok(Trust { origin: file.origin, level: file.level, epochs, domains: Domains::new(chain), verified: Mutex::default() })
+        Ok(Trust {
+            origin: file.origin,
+            level: file.level,
+            epochs,
+            domains: Domains::new(chain),
+            verified: Mutex::default(),
+        })
     }
 
     /// The text of its file.

@@ -66,8 +66,12 @@ impl Domain {
 
     /// The hash of each input. Those whose lengths are multiples of 64 are the fast ones.
     pub fn hash_each(&self, inputs: &[&[u8]]) -> Vec<Hash> {
-        let is_batched = |input: &[u8]| (1..WIDE_INPUT_BYTES).contains(&input.len()) && input.len().is_multiple_of(BLOCK_LEN);
-        if let [first, _, _, _, ..] = inputs && is_batched(first) && inputs.iter().all(|input| input.len() == first.len()) {
+        let is_batched =
+            |input: &[u8]| (1..WIDE_INPUT_BYTES).contains(&input.len()) && input.len().is_multiple_of(BLOCK_LEN);
+        if let [first, _, _, _, ..] = inputs
+            && is_batched(first)
+            && inputs.iter().all(|input| input.len() == first.len())
+        {
             return self.subtrees(inputs.iter().copied(), 0..first.len(), ROOT);
         }
         let mut hashes = vec![[0; 32]; inputs.len()];
@@ -187,7 +191,10 @@ pub struct PaddedInputs {
 impl PaddedInputs {
     /// Has room for this many inputs of about this length.
     pub fn with_capacity(inputs: usize, bytes_each: usize) -> PaddedInputs {
-        PaddedInputs { bytes: Vec::with_capacity(inputs * padded_bytes(bytes_each, 0)), ends: Vec::with_capacity(inputs) }
+        PaddedInputs {
+            bytes: Vec::with_capacity(inputs * padded_bytes(bytes_each, 0)),
+            ends: Vec::with_capacity(inputs),
+        }
     }
 
     /// Adds to the current input.

@@ -70,7 +70,8 @@ impl DiskFile {
 
     /// Writes the whole pages directly, and the ends through the cache.
     fn write_aligned(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (head, rest) = bytes.split_at(bytes.len().min((offset.next_multiple_of(ALIGNMENT as u64) - offset) as usize));
+        let (head, rest) =
+            bytes.split_at(bytes.len().min((offset.next_multiple_of(ALIGNMENT as u64) - offset) as usize));
         let (pages, tail) = rest.split_at(rest.len() / ALIGNMENT * ALIGNMENT);
         let pages_offset = offset + head.len() as u64;
         self.file.write_all_at(head, offset)?;
@@ -92,7 +93,17 @@ mod tests {
         let scratch = tempfile::NamedTempFile::new().unwrap();
         let (file, mut expected) = (DiskFile::open(scratch.path()).unwrap(), Vec::new());
         let source: Vec<u8> = (0..9_000_000u32).map(|at| (at % 251) as u8).collect();
-        for length in [0, 1, DIRECT_WRITE_BYTES - 1, DIRECT_WRITE_BYTES, GATHERED_BYTES, 77, GATHERED_BYTES - 77, source.len(), 300_001] {
+        for length in [
+            0,
+            1,
+            DIRECT_WRITE_BYTES - 1,
+            DIRECT_WRITE_BYTES,
+            GATHERED_BYTES,
+            77,
+            GATHERED_BYTES - 77,
+            source.len(),
+            300_001,
+        ] {
             let (one, other) = source[..length].split_at(length / 3);
             file.write(expected.len() as u64, &[one, &[], other]).unwrap();
             expected.extend_from_slice(&source[..length]);

@@ -50,7 +50,10 @@ impl Store {
         if let Some(end) = layers.open.tables.read().stream_ends.get(&topic) {
             return Ok(Some(*end));
         }
-        let last = self.in_catalog(&layers, |catalog| catalog.last(topic))?.map(|last| self.listed_bundle(last)).transpose()?;
+        let last = self
+            .in_catalog(&layers, |catalog| catalog.last(topic))?
+            .map(|last| self.listed_bundle(last))
+            .transpose()?;
         Ok(last.map(|(_, last)| (last.header().end(), last.header().hash(self.trust.domains()))))
     }
 

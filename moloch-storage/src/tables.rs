@@ -1,6 +1,9 @@
 //! What is derived from one segment, in memory: where its bundles lie, what is in them, and its part of the log.
 
-use std::{collections::{BTreeMap, BTreeSet}, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use bytes::Bytes;
 use moloch_core::{
@@ -190,7 +193,7 @@ impl Derived {
             leaves,
             bundles: Vec::new(),
             listings: Vec::new(),
-stream_ends: Vec::new(),
+            stream_ends: Vec::new(),
         };
         for ((indexes, span), bundle) in front.bundles.iter().zip(bundles) {
             let damaged = |why| {
@@ -200,8 +203,8 @@ stream_ends: Vec::new(),
             derived.leaves.extend(bundle.ids().map_err(damaged)?.iter().map(|id| header.origin.kind.leaf(id)));
             let mut list = |topic: Topic, ordinal| derived.listings.push(Listing { topic, ordinal, index: first });
             let stream = Topic::stream(header.writer, header.origin.stream);
- list(stream, header.origin.position);
-derived.stream_ends.push((stream, (header.end(), header.hash(domains))));
+            list(stream, header.origin.position);
+            derived.stream_ends.push((stream, (header.end(), header.hash(domains))));
             if header.opens_session {
                 list(Topic::session(header.origin.session), 0);
                 list(Topic::SESSIONS, first);
@@ -284,7 +287,7 @@ impl Tables {
             places,
             postings,
             listings,
-stream_ends,
+            stream_ends,
         }
     }
 

@@ -1,11 +1,6 @@
 //! Moloch's driver. An event counts once its receipt has been checked: sealed, signed, validated, synced and indexed.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::Path,
-    time::Instant,
-};
+use std::{fs::File, io::Read, path::Path, time::Instant};
 
 use moloch_bench::Events;
 use moloch_chain::{Chain, Setup};
@@ -42,7 +37,9 @@ fn each_line(file: &Path, limit: u64, mut each: impl FnMut(u64, &str) -> Result<
     for first in (0..count).step_by(64) {
         let lines = &mut lines[..((count - first).min(64) * LINE_BYTES) as usize];
         input.read_exact(lines)?;
-        (first..).zip(lines.chunks(LINE_BYTES as usize)).try_for_each(|(number, line)| each(number, str::from_utf8(line)?.trim_end()))?;
+        (first..)
+            .zip(lines.chunks(LINE_BYTES as usize))
+            .try_for_each(|(number, line)| each(number, str::from_utf8(line)?.trim_end()))?;
     }
     Ok(count)
 }

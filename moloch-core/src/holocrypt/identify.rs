@@ -9,7 +9,11 @@ use moloch_crypto::{
 };
 use moloch_mmr::{Mmr, inclusion, root_of};
 
-use super::{Rows, Scalar, NAMES_SLOT, commit::{Cells, PublicColumn}, nonce_source};
+use super::{
+    NAMES_SLOT, Rows, Scalar,
+    commit::{Cells, PublicColumn},
+    nonce_source,
+};
 use crate::{
     Bundle, Column, Domains, Field, Origin, Session,
     codec::{Malformed, Wire},
@@ -58,7 +62,10 @@ impl Identified {
             block[1][24..].copy_from_slice(&origin.position.wrapping_add((*offset).into()).to_be_bytes());
         }
         let values = domains.origin_value.hash_rows(&blocks);
-        blocks.iter_mut().zip(origin_salts.iter().zip(values)).for_each(|(block, (salt, value))| *block = [*salt, value]);
+        blocks
+            .iter_mut()
+            .zip(origin_salts.iter().zip(values))
+            .for_each(|(block, (salt, value))| *block = [*salt, value]);
         fill(ORIGIN, domains.origin.hash_rows(&blocks));
         Identified { ids: domains.event.hash_rows(&slots), slots, attributes, origin_salts }
     }
@@ -85,7 +92,9 @@ fn public_commitments(
         let (key, slot) = (domains.field(field), field as u8);
         let commitments = match field {
             Field::Metadata => column.commit(key, slot, |row, value| *value = metadata[row]),
-            Field::Time | Field::Outcome => column.commit(key, slot, |row, value| rows.scalar(row, field).write_committed(domains, value)),
+            Field::Time | Field::Outcome => {
+                column.commit(key, slot, |row, value| rows.scalar(row, field).write_committed(domains, value))
+            }
             _ => column.commit(key, slot, |row, value| *value = *text(row, field)),
         };
         slots.iter_mut().zip(commitments).for_each(|(slots, commitment)| slots[field as usize] = commitment);

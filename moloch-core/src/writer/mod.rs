@@ -23,7 +23,7 @@ pub use stream::{Landed, Stream};
 use crate::{Batch, Client, Error, Event, Key, Receipt, Result, StreamId};
 
 /// The most bundles in flight: enough to go on sealing while a block is synced.
-const WINDOW: usize = 8;
+const WINDOW: usize = 12;
 /// A batch that is not full waits while this many are in flight.
 const EAGER_BUNDLES: usize = 2;
 

@@ -34,13 +34,17 @@ fn the_same_content_adds_nothing_and_growth_adds_the_rest() {
 #[test]
 fn a_different_file_that_begins_alike_loses_nothing_and_is_known_afterwards() {
     let site = Site::with_chain();
-    let (one, early, late) = (numbered(0..3000), numbered(0..2) + &numbered(5000..5003), numbered(0..2100) + &numbered(6000..6003));
+    let (one, early, late) =
+        (numbered(0..3000), numbered(0..2) + &numbered(5000..5003), numbered(0..2100) + &numbered(6000..6003));
     assert_eq!(import(&site, &one), (3000, 0));
     assert_eq!(import(&site, &early), (5, 0));
     let (imported, already) = import(&site, &late);
     assert!(imported + already == 2103 && (3..1030).contains(&imported));
     assert_eq!([one, early, late].map(|log| import(&site, &log)), [(0, 3000), (0, 5), (0, 2103)]);
-    assert_eq!(numbers(&site).into_iter().filter(|n| *n >= 5000).collect::<Vec<_>>(), [5000, 5001, 5002, 6000, 6001, 6002]);
+    assert_eq!(
+        numbers(&site).into_iter().filter(|n| *n >= 5000).collect::<Vec<_>>(),
+        [5000, 5001, 5002, 6000, 6001, 6002]
+    );
 }
 
 #[test]
@@ -125,7 +129,8 @@ fn following_survives_rotation_and_truncation_and_holds_back_half_a_line() {
 #[test]
 #[ignore = "needs the shared samples"]
 fn a_real_auth_log_comes_back_byte_for_byte_and_its_actors_stay_sealed() {
-    let (site, path) = (Site::with_chain(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/syslog/examples__auth.log"));
+    let (site, path) =
+        (Site::with_chain(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/syslog/examples__auth.log"));
     let log = fs::read_to_string(path).unwrap();
     assert_eq!(import(&site, &log), (7121, 0));
     assert_eq!(site.ok("query --raw").trim_end(), log.trim_end());

@@ -48,7 +48,12 @@ fn what_query_prints_can_be_imported_again() {
     copy.write("exported.csv", site.ok("query --csv"));
     copy.ok("import exported exported.csv");
     for again in copy.json("query") {
-        assert!(["time", "type", "actor", "resource", "outcome", "attributes", "metadata"].iter().all(|field| again[field] == event[field]), "{again}");
+        assert!(
+            ["time", "type", "actor", "resource", "outcome", "attributes", "metadata"]
+                .iter()
+                .all(|field| again[field] == event[field]),
+            "{again}"
+        );
     }
     assert_eq!(copy.count(""), 2);
 }
@@ -58,8 +63,16 @@ fn limits_and_bounds_choose_from_either_end_in_log_order() {
     let site = Site::with_chain();
     site.write("log", numbered(0..1500));
     site.ok("import log");
-    let chosen = |options| site.json(&format!("query {options}")).iter().map(|event| event["attributes"]["n"].as_u64().unwrap()).collect::<Vec<_>>();
-    assert_eq!([chosen("--limit 2"), chosen("--last 2"), chosen("--after 2 --before 5"), chosen("--attr n:=1400")], [vec![0, 1], vec![1498, 1499], vec![1, 2], vec![1400]]);
+    let chosen = |options| {
+        site.json(&format!("query {options}"))
+            .iter()
+            .map(|event| event["attributes"]["n"].as_u64().unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        [chosen("--limit 2"), chosen("--last 2"), chosen("--after 2 --before 5"), chosen("--attr n:=1400")],
+        [vec![0, 1], vec![1498, 1499], vec![1, 2], vec![1400]]
+    );
     assert_eq!((chosen("--last 0").len(), chosen("--last 9000").len()), (0, 1500));
     assert_eq!(site.json("query --count-by actor"), [json!({"value": "ana", "count": 1500})]);
 }
@@ -88,7 +101,8 @@ fn an_idempotency_key_gives_the_first_receipt_or_a_conflict() {
 #[test]
 fn commands_at_once_on_one_home_all_succeed() {
     let site = Site::with_chain();
-    let start = |n| Process(site.command(&format!("append --type test --attr n:={n}")).stdout(Stdio::null()).spawn().unwrap());
+    let start =
+        |n| Process(site.command(&format!("append --type test --attr n:={n}")).stdout(Stdio::null()).spawn().unwrap());
     Vec::from_iter((0..12).map(start)).into_iter().for_each(|mut append| assert!(append.0.wait().unwrap().success()));
     let mut written = numbers(&site);
     written.sort_unstable();
@@ -110,7 +124,9 @@ fn a_changed_proof_or_event_or_an_older_chain_fails_with_status_1() {
     site.fails("verify receipt", 1, "error");
     site.fails("audit --home old --against kept", 1, "rolled back");
     site.ok("audit --against kept");
-    change_byte(&site.path("data/00000000000000000000.segment"), |bytes| memchr::memmem::find(bytes, b"needle").unwrap());
+    change_byte(&site.path("data/00000000000000000000.segment"), |bytes| {
+        memchr::memmem::find(bytes, b"needle").unwrap()
+    });
     site.fails("audit", 1, "event 2: the stored bytes");
     site.fails("show 2", 1, "event 2");
 }

@@ -8,7 +8,9 @@ fn script(page: &str) -> String {
     let text = read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page));
     let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     // `set -e` passes over a command that starts with `!`.
-    let line = |line: &str| line.strip_prefix("! ").map_or(format!("{line}\n"), |failing| format!("if {failing}; then exit 1; fi\n"));
+    let line = |line: &str| {
+        line.strip_prefix("! ").map_or(format!("{line}\n"), |failing| format!("if {failing}; then exit 1; fi\n"))
+    };
     blocks.flat_map(str::lines).map(line).collect()
 }
 

@@ -21,9 +21,9 @@ pub fn show(context: &Context, sources: Vec<Source>, policy: Option<&str>) -> Re
         let (name, before, mut format) = (source.name(), records, String::new());
         let mut take = |read| match read {
             Read::Start(recognised) => {
-format = recognised.to_string();
-Ok(())
-}
+                format = recognised.to_string();
+                Ok(())
+            }
             Read::Chunk(chunk) => (0..chunk.len()).try_for_each(|at| {
                 let (mapped, line) = (chunk.map(at), chunk.record(at).line);
                 (records, unparsed) = (records + 1, unparsed + u64::from(mapped.problem.is_some()));
