@@ -167,6 +167,11 @@ impl VerifyingKey {
         self.bytes[before..].get(..algorithm.key_bytes())
     }
 
+    /// Whether the two have the same public key for any one algorithm.
+    pub fn shares_a_part_with(&self, other: &VerifyingKey) -> bool {
+        self.scheme.algorithms().any(|algorithm| self.part(algorithm) == other.part(algorithm))
+    }
+
     /// Checks every part of a signature on `digest`.
     pub fn verify(&self, digest: &Hash, signature: &[u8]) -> Result<(), BadSignature> {
         self.verify_with(digest, signature, |key, message, part| Algorithm::Ed25519.verify(key, message, part))

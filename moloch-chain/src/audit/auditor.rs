@@ -6,8 +6,8 @@
 use std::{ops::Range, path::Path, sync::Arc};
 
 use moloch_core::{
-    Block, BlockHeader, Bundle, CheckedBundle, Domains, EntryKind, Governance, Head, LogSize, Statement, TreeHead,
-    Trust, describe_span,
+    Block, BlockHeader, Bundle, CheckedBundle, Domains, EntryKind, Governance, Head, LogSize, Order, Statement,
+    TreeHead, Trust, describe_span,
 };
 use moloch_mmr::{Hash, Mmr, Rfc6962, inclusion};
 use moloch_storage::Preamble;
@@ -38,6 +38,8 @@ pub(super) struct Auditor<'a> {
     /// Unless damage has made it unknown.
     log: Option<Mmr<Rfc6962>>,
     bodiless: Vec<Range<u64>>,
+    /// Ascending ranges of users' events that are said to be gone from these very files.
+    carried_out: Vec<Range<u64>>,
     report: Report,
 }
 
@@ -59,7 +61,20 @@ impl<'a> Auditor<'a> {
             history,
             log: Some(Mmr::new(Rfc6962)),
             bodiless,
+            carried_out: Vec::new(),
             report,
+        }
+    }
+
+    /// Makes it a fault if a body that one of these orders covers is still there.
+    pub fn expect_gone<'o>(&mut self, orders: impl Iterator<Item = &'o Order>) {
+        let mut ranges: Vec<&Range<u64>> = orders.flat_map(|order| &order.ranges).collect();
+        ranges.sort_by_key(|range| range.start);
+        for range in ranges {
+            match self.carried_out.last_mut() {
+                Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+                _ => self.carried_out.push(range.clone()),
+            }
         }
     }
 
@@ -220,6 +235,11 @@ impl<'a> Auditor<'a> {
             self.bodiless.extend(Some(next..indexes.start + present.start).filter(|gap| !gap.is_empty()));
             self.report.events += present.end - present.start;
             next = indexes.start + present.end;
+            let outlived = inclusion::within(&self.carried_out, indexes.start + present.start..next).map(describe_span);
+            let remedy = "delete the file data/erased, and the next command erases it again";
+            self.report
+                .faults
+                .extend(outlived.map(|events| format!("{events}: the body was erased, and is back: {remedy}")));
         }
     }
 

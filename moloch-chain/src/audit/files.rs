@@ -22,10 +22,8 @@ pub(super) fn audit(
     );
     let checkpoints = Checkpoints::new(&directory);
     let open = || Chain::open_with(home, Options { trust: Some(trust.clone()), ..Options::default() });
-    if checkpoints.handover(trust.last_epoch())?.is_some() {
-        // This moves the trust forward. Whatever stops it is found below.
-        drop(open());
-    }
+    // Opening also moves the trust forward. Whatever stops it is found below.
+    let erasures = open().and_then(|chain| Ok((chain.0.store.acts_carried_out()?, chain.governance()?)));
     let handovers = |epoch| {
         let missing = || Error::Check(format!("the stored handover that ends epoch {epoch} is missing or damaged"));
         checkpoints.handover(epoch)?.ok_or_else(missing)
@@ -38,6 +36,9 @@ pub(super) fn audit(
     let size = if stored.is_ok() { heads.iter().map(|(_, head)| head.size.0).max().unwrap_or(0) } else { u64::MAX };
 
     let mut walk = Walk { auditor: Auditor::new(trust, heads, &handovers), next: 0, size };
+    if let Ok((done, governance)) = &erasures {
+        walk.auditor.expect_gone(governance.erasures().filter(|(act, _)| act < done).map(|(_, order)| order));
+    }
     stored.err().into_iter().for_each(|why| walk.auditor.fault(format!("the stored checkpoint: {why}")));
     for file in SegmentFile::list(&directory)?.iter().take_while(|file| file.start <= size) {
         walk.segment(trust, file, &file.map()?);

@@ -186,7 +186,7 @@ impl Governance {
         }
         // One key under two names would count twice towards a quorum or a threshold.
         let shares_a_part = |other: &PublicKey| {
-            other.verifying.as_bytes()[..32] == key.verifying.as_bytes()[..32]
+            other.verifying.shares_a_part_with(&key.verifying)
                 || key.encapsulation.is_some() && other.encapsulation == key.encapsulation
         };
         if let Some(twin) = self.keys.iter().find(|listed| shares_a_part(&listed.key)) {

@@ -1,6 +1,6 @@
 //! Checks a proof file against a trust file. It does no other I/O, and no input makes it panic.
 
-use std::{io::Read, ops::Range};
+use std::{collections::BTreeSet, io::Read, ops::Range};
 
 use moloch_crypto::Hash;
 use moloch_mmr::inclusion;
@@ -37,6 +37,8 @@ pub struct Proven {
     pub erased: Vec<(EventIndex, u64)>,
     /// The events there that the prover says it cannot open. Any of them may match.
     pub unopened: Vec<EventIndex>,
+    /// The writers shown whose keys had been revoked or replaced by the checkpoint, each with the number of that act.
+    pub ended_keys: BTreeSet<(String, u64)>,
 }
 
 /// An event of a proof.
@@ -57,7 +59,7 @@ pub struct ProvenEvent {
 pub fn verify(input: impl Read, trust: &Trust) -> Result<Proven> {
     let (mut file, front) = ProofReader::start(input)?;
     let checkpoint = exact_checkpoint(&front.note, trust)?;
-    let (events, erased, unopened) = Default::default();
+    let (events, erased, unopened, ended_keys) = Default::default();
     let mut proven = Proven {
         checkpoint,
         extends: None,
@@ -68,6 +70,7 @@ pub fn verify(input: impl Read, trust: &Trust) -> Result<Proven> {
         excluded: 0,
         erased,
         unopened,
+        ended_keys,
     };
     match front.thesis {
         Thesis::Events(scope) => Verifier::new(trust, proven, *scope, file.digest())?.run(file),
@@ -251,7 +254,7 @@ impl<'a> Verifier<'a> {
         Ok(id)
     }
 
-    fn signed(&self, bundle: SignedBundle) -> Result<Signed> {
+    fn signed(&mut self, bundle: SignedBundle) -> Result<Signed> {
         let SignedBundle { first, header, signature, .. } = &bundle;
         let kind = self.proven.filter.entry_kind();
         let key = self.governance.as_ref().and_then(|governance| governance.key(header.origin.key));
@@ -260,7 +263,9 @@ impl<'a> Verifier<'a> {
                 && header.origin.kind == kind
                 && (key.key.role == Role::Writer) == (kind == EntryKind::User)
         });
-        let key = &key.ok_or("no admin act names its key").checking(format_args!("the bundle at {first}"))?.key;
+        let listed = key.ok_or("no admin act names its key").checking(format_args!("the bundle at {first}"))?;
+        let key = &listed.key;
+        self.proven.ended_keys.extend(listed.ended_by.map(|act| (key.name.clone(), act)));
         key.verifying
             .verify(&header.hash(self.trust.domains()), signature)
             .checking(format_args!("the bundle at {first}"))?;

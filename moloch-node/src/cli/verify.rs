@@ -83,6 +83,11 @@ fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
         checkpoint.signed(),
         trust.origin()
     )];
+    if trust.epochs().last().is_some_and(|newest| checkpoint.size().0 < newest.first_size) {
+        lines.push(
+            "Its validators have been replaced since. If their keys may have leaked, ask for a new proof.".into(),
+        );
+    }
     if let Some(older) = &proven.extends {
         lines.push(format!(
             "That log extends the checkpoint of size {}, signed at {}, whose root is {}.",
@@ -148,6 +153,12 @@ fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
         true => "This rests on the validators, and on the signature of each event's writer.".into(),
         false => "This rests on the validators alone: it does not show who wrote each event.".into(),
     });
+    let ended = |(writer, act): &(String, u64)| {
+        format!(
+            "That key of {writer} was ended by admin act {act}. Only the validators vouch that it signed before then."
+        )
+    };
+    lines.extend(proven.ended_keys.iter().map(ended));
     // An attestation's events show no more than its filter says, unless the prover chose to reveal more.
     let is_listed = |event: &&ProvenEvent| events <= 20 || proven.attestation.is_none() || event.writer.is_some();
     for event in proven.events.iter().filter(is_listed) {

@@ -155,8 +155,26 @@ fn erasure_takes_a_choice_a_yes_and_a_reason_that_names_nobody() {
     site.fails("admin erase 2 --reason asked", 2, "--yes");
     site.fails("admin erase 0 --reason asked --yes", 2, "system event");
     assert_eq!(site.count(""), 1);
-    site.ok("admin erase --actor ana --reason asked --yes");
+    let segment = site.path("data/00000000000000000000.segment");
+    site.ok("admin erase --actor ana --reason asked --yes --propose act");
+    // The order's own block goes into the segment before that is rewritten.
+    fs::hard_link(&segment, site.path("unerased")).unwrap();
+    site.ok("admin submit act");
+    fs::rename(site.path("unerased"), segment).unwrap();
+    site.fails("audit", 1, "event 2: the body was erased, and is back");
+    fs::remove_file(site.path("data/erased")).unwrap();
+    site.ok("status");
+    site.ok("audit");
     assert_eq!((site.count(""), site.json("show 2")), (0, vec![json!({"index": 2, "id": id, "erased": 1})]));
+}
+
+#[test]
+fn verify_says_when_a_writers_key_has_ended() {
+    let site = Site::with_chain();
+    site.ok("append --type test");
+    site.ok("admin revoke-key writer");
+    site.ok("prove 2 --reveal writer -o proof");
+    assert!(site.ok("verify proof").contains("That key of writer was ended by admin act 1"));
 }
 
 #[test]
