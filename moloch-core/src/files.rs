@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use tempfile::NamedTempFile;
@@ -20,22 +20,30 @@ pub const PUBLIC: u32 = 0o644;
 const MAX_TEXT_FILE_BYTES: u64 = 16 << 20;
 
 /// A file under a temporary name, which is removed unless the file is given its own.
-pub struct Draft<'a> {
+pub struct Draft {
     file: NamedTempFile,
-    path: &'a Path,
+    path: PathBuf,
 }
 
-impl<'a> Draft<'a> {
+impl Draft {
     /// The start of the names of drafts.
     pub const PREFIX: &'static str = ".draft-";
 
-    /// Starts the file that will be at `path`.
-    pub fn new(path: &'a Path, mode: u32) -> Result<Draft<'a>> {
+    /// Starts the file that will be at `path`, or where that links to.
+    pub fn new(path: &Path, mode: u32) -> Result<Draft> {
+        // A rename would put the file in the place of a link or a device, and leave what is behind it as it was.
+        let real = if path.symlink_metadata().is_ok() {
+            path.canonicalize().ok().filter(|real| real.is_file())
+        } else {
+            Some(path.to_owned())
+        };
+        let path = &real
+            .ok_or_else(|| Error::Input(format!("{} is not a plain file, and is not overwritten", path.display())))?;
         let file = tempfile::Builder::new()
             .prefix(Self::PREFIX)
             .permissions(fs::Permissions::from_mode(mode))
             .tempfile_in(parent(path));
-        Ok(Draft { file: file.map_err(|cause| Error::io(path)(cause.kind().into()))?, path })
+        Ok(Draft { file: file.map_err(|cause| Error::io(path)(cause.kind().into()))?, path: path.clone() })
     }
 
     /// The file, to write to.
@@ -44,27 +52,27 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds bytes.
-    pub fn with(mut self, bytes: &[u8]) -> Result<Draft<'a>> {
-        self.file.write_all(bytes).map_err(Error::io(self.path)).map(|()| self)
+    pub fn with(mut self, bytes: &[u8]) -> Result<Draft> {
+        self.file.write_all(bytes).map_err(Error::io(&self.path)).map(|()| self)
     }
 
     /// Gives it its name, in place of any file that has it.
     pub fn replace(self) -> Result<()> {
-        self.file.as_file().sync_all().map_err(Error::io(self.path))?;
-        self.file.persist(self.path).map_err(|failed| Error::io(self.path)(failed.error))?;
-        sync_directory(parent(self.path))
+        self.file.as_file().sync_all().map_err(Error::io(&self.path))?;
+        self.file.persist(&self.path).map_err(|failed| Error::io(&self.path)(failed.error))?;
+        sync_directory(parent(&self.path))
     }
 
     /// Gives it its name, unless a file has it.
     pub fn create(self) -> Result<()> {
-        self.file.as_file().sync_all().map_err(Error::io(self.path))?;
-        self.file.persist_noclobber(self.path).map_err(|failed| match failed.error.kind() {
+        self.file.as_file().sync_all().map_err(Error::io(&self.path))?;
+        self.file.persist_noclobber(&self.path).map_err(|failed| match failed.error.kind() {
             std::io::ErrorKind::AlreadyExists => {
                 Error::Input(format!("{} exists, and is never overwritten", self.path.display()))
             }
-            _ => Error::io(self.path)(failed.error),
+            _ => Error::io(&self.path)(failed.error),
         })?;
-        sync_directory(parent(self.path))
+        sync_directory(parent(&self.path))
     }
 }
 

@@ -43,7 +43,7 @@ struct Arguments {
     /// The rows to run [default: all]
     #[arg(value_parser = ROWS.map(|(row, ..)| row))]
     rows: Vec<String>,
-    /// How many records the file has
+    /// How many records the file has. It goes in TMPDIR, which is best in memory
     #[arg(long, default_value_t = 3_000_000)]
     events: u64,
     /// A peer to run beside Moloch; repeatable
@@ -75,7 +75,7 @@ fn ourselves(role: &str) -> Result<Command> {
 fn compare(arguments: &Arguments) -> Result<()> {
     // Nothing is deleted until the end, since freeing blocks slows the run that follows.
     let scratch = tempfile::tempdir_in(&arguments.directory)?;
-    let file = scratch.path().join("records.json");
+    let file = tempfile::NamedTempFile::new()?.into_temp_path();
     write_records(&file, if arguments.bench { arguments.events } else { 1000 })?;
     println!("{:<15}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
     let mut peers_ran = Vec::new();

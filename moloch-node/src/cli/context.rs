@@ -99,8 +99,13 @@ impl Context {
     /// A checkpoint that was kept in a file.
     pub fn kept_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
         let trust = self.trust()?;
-        // Shells and editors lose or add newlines at the end, which no signature covers.
-        files::parse(path, |note| Checkpoint::verify(&format!("{}\n", note.trim()), &trust))
+        // Shells and editors lose or add white space at the ends of lines.
+        files::parse(path, |note| {
+            Checkpoint::verify(
+                &note.trim().lines().flat_map(|line| [line.trim_end(), "\n"]).collect::<String>(),
+                &trust,
+            )
+        })
     }
 
     /// The files of the keys of a role that `--key` names, or else of the home's.

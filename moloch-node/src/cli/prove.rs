@@ -1,7 +1,8 @@
 //! `moloch prove` and `moloch attest`.
 
 use std::{
-    io::BufWriter,
+    fs::File,
+    io::{BufWriter, Read},
     path::{Path, PathBuf},
 };
 
@@ -66,18 +67,15 @@ struct Events {
     filters: Filters,
 }
 
-/// A file that takes the place of an earlier proof or of nothing, and never of a key or a log.
-pub fn draft(path: &Path) -> Result<files::Draft<'_>> {
-    let mut start = Vec::new();
-    let is_other = std::fs::File::open(path)
-        .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 64), &mut start))
-        .is_ok();
-    if path.exists()
-        && (!path.is_file() || is_other && start.starts_with(b"moloch") && !start.starts_with(b"moloch proof"))
-    {
-        return Err(Error::Input(format!("{} is not a proof, and is not overwritten", path.display())));
+/// The file for a proof, which never takes the place of a key or a part of a chain.
+pub fn draft(path: &Path) -> Result<files::Draft> {
+    let (draft, mut start) =
+        (files::Draft::new(path, files::PUBLIC).map_err(|error| Error::Input(error.to_string()))?, Vec::new());
+    let exists = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).is_ok();
+    match exists && start.starts_with(b"moloch") && !start.starts_with(b"moloch proof") {
+        true => Err(Error::Input(format!("{} is not a proof, and is not overwritten", path.display()))),
+        false => Ok(draft),
     }
-    files::Draft::new(path, files::PUBLIC).map_err(|error| Error::Input(error.to_string()))
 }
 
 impl Prove {

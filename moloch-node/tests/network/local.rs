@@ -30,6 +30,8 @@ fn keys_are_private_and_never_overwritten() {
     site.fails("init", 2, "never overwritten");
     site.fails("key new other --role reader -o keys/reader.key", 2, "never overwritten");
     site.fails("prove 2 -o keys/reader.key", 2, "not overwritten");
+    std::os::unix::fs::symlink("keys", site.path("link")).unwrap();
+    site.fails("prove 2 -o link", 2, "not overwritten");
     site.fails("restore .", 2, "never overwritten");
 }
 
