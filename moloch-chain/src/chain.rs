@@ -4,24 +4,27 @@ use std::{
     fs::File,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use moloch_core::{Client, Error, Home, Key, LogSize, Reader, Result, Role, Trust, Writer, files};
+use moloch_core::{
+    Client, Error, Governance, Home, Key, KeyNumber, LogSize, Reader, Result, Role, Trust, Writer, files,
+};
 use moloch_storage::{Appender, Checkpoints, Directory, Disk, Limits, RealDisk, Store};
 
 use crate::{
     Setup,
     commit::Committer,
     genesis,
+    member::Orderer,
     published::{Board, Published},
     recovery::Tip,
     signer::{Keys, LastSigned, Signer, check_extends},
 };
 
-/// A chain with one validator, as a [`Ledger`](moloch_core::Ledger). Clones share it.
+/// A chain, as a [`Ledger`](moloch_core::Ledger). Clones share it.
 #[derive(Clone)]
 pub struct Chain(pub(crate) Arc<Shared>);
 
@@ -31,7 +34,9 @@ pub(crate) struct Shared {
     pub store: Arc<Store>,
     pub committer: Committer,
     pub checkpoints: Arc<Checkpoints>,
-    keys: Arc<Keys>,
+    pub keys: Arc<Keys>,
+    /// Set once it has joined a cluster.
+    pub orderer: OnceLock<Weak<dyn Orderer>>,
     /// The segments that are mapped reflect the erasures of this many acts.
     erasures_seen: AtomicU64,
 }
@@ -80,6 +85,12 @@ impl Chain {
         genesis::found(&home, setup).and_then(|()| Chain::open(home.path()))
     }
 
+    /// Starts a chain with a validator in each of `nodes`, and the other roles' keys in `client`, which gets no data.
+    pub fn init_trial(client: &Home, nodes: &[Home], setup: &Setup) -> Result<Arc<Trust>> {
+        let _alone = lock_home(client.path())?;
+        genesis::found_trial(client, nodes, setup)
+    }
+
     /// Opens the chain in a directory, and starts one there first if there is none.
     pub fn open_or_init(directory: impl Into<PathBuf>) -> Result<Chain> {
         let home = Home::new(directory);
@@ -124,8 +135,16 @@ impl Chain {
             signs_alone && signed.is_some() && (tip.appender.may_lag()? || store.size() > published.size().0);
         let erasures_seen = AtomicU64::new(0);
         let committer = Committer::new(tip, Board::new(published));
-        let chain =
-            Chain(Arc::new(Shared { home: home.clone(), trust, store, committer, checkpoints, keys, erasures_seen }));
+        let chain = Chain(Arc::new(Shared {
+            home: home.clone(),
+            trust,
+            store,
+            committer,
+            checkpoints,
+            keys,
+            orderer: OnceLock::new(),
+            erasures_seen,
+        }));
         if must_recover {
             chain.0.committer.exclusively(|_, _| Ok(()))?;
         }
@@ -141,7 +160,14 @@ impl Chain {
         tip.signer()?;
         let lock = tip.appender.lock()?;
         tip.adopt_tail(&lock)?;
-        LastSigned::new(home, options.disk).reset(&tip.head()?.1)?;
+        LastSigned::new(home, options.disk.clone()).reset(&tip.head()?.1)?;
+        let size = tip.head()?.1.size;
+        // One validator of several signs nothing alone. Its node fetches from the others what it has lost.
+        if tip.trust.epoch(size).is_some_and(|epoch| epoch.validators.len() > 1)
+            || !options.validators.iter().any(|key| key.public().role == Role::Validator)
+        {
+            return Ok(size);
+        }
         let published = tip.sign(&lock)?;
         tip.checkpoints.reset(&published.note).map(|()| published.size())
     }
@@ -174,7 +200,7 @@ impl Chain {
     }
 
     /// The keys and policies as of the newest checkpoint.
-    pub fn governance(&self) -> Result<Arc<moloch_core::Governance>> {
+    pub fn governance(&self) -> Result<Arc<Governance>> {
         Ok(self.newest()?.governance.clone())
     }
 
@@ -197,13 +223,35 @@ impl Chain {
             segments: store.segments(),
             waiting_bytes: committer.waiting_bytes(),
             owes_erasure: store.owes_erasure(&newest.governance)?,
-            halted: committer.halted(),
+            halted: self.halted(),
         })
     }
 
     /// Why it takes no writes, if so. It does not block.
     pub fn halted(&self) -> Option<Error> {
-        self.0.committer.halted()
+        let governance = &self.0.committer.board.get().governance;
+        self.0.committer.halted().or_else(|| match self.orderer() {
+            Ok(orderer) => orderer?.obstacle(governance, self.voting_key(governance).is_some()),
+            Err(stopped) => Some(stopped),
+        })
+    }
+
+    /// Its validator's and replica's keys, with any that have been put in its home since it was opened.
+    pub fn keys_at_hand(&self) -> Vec<Arc<Key>> {
+        self.0.keys.all()
+    }
+
+    pub(crate) fn voting_key(&self, governance: &Governance) -> Option<(KeyNumber, Arc<Key>)> {
+        governance
+            .validators()
+            .iter()
+            .find_map(|listed| Some((listed.number, self.0.keys.find_known(|key| *key == listed.key)?)))
+    }
+
+    /// Its cluster, if it has joined one.
+    pub(crate) fn orderer(&self) -> Result<Option<Arc<dyn Orderer>>> {
+        let stopped = || Error::Unavailable("the node is stopping".into());
+        self.0.orderer.get().map(|orderer| orderer.upgrade().ok_or_else(stopped)).transpose()
     }
 
     /// Finishes every erasure that was ordered. Unless it may `wait`, it leaves that to one already under way.
@@ -213,13 +261,14 @@ impl Chain {
             return Ok(());
         }
         let governance = committer.exclusively(|tip, lock| {
-            if tip.governance.erased_within(store.open_start()..u64::MAX).next().is_some() {
+            let published = committer.board.get();
+            if published.governance.erased_within(store.open_start()..u64::MAX).next().is_some() {
                 tip.appender.close_segment(lock)?;
             }
             // A restart that fell back on an older checkpoint or note would validate blocks whose bodies are gone.
             let (_, head) = tip.head()?;
             tip.signer()?.note_durably(&head)?;
-            tip.checkpoints.reset(&committer.board.get().note).map(|()| tip.governance.clone())
+            tip.checkpoints.reset(&published.note).map(|()| published.governance.clone())
         })?;
         store.erase(&governance, wait)
     }
@@ -243,7 +292,7 @@ impl Chain {
 }
 
 /// Reads the log up to its stored checkpoint, or else up to `fallback`.
-fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>) -> Result<Tip> {
+pub(crate) fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>) -> Result<Tip> {
     let trust = options.trust.clone().map_or_else(|| home.trust().map(Arc::new), Ok)?;
     let directory = Directory::new(home.data(), options.disk.clone());
     let checkpoints = Arc::new(Checkpoints::new(&directory));
@@ -258,6 +307,7 @@ fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>) -> Result
         checkpoints,
         signer,
         governance: Arc::default(),
+        is_in_cluster: false,
     })
 }
 

@@ -109,7 +109,13 @@ impl Committer {
     pub fn exclusively<T>(&self, work: impl FnOnce(&mut Tip, &Lock) -> Result<T>) -> Result<T> {
         let mut state = self.state.lock();
         let lock = self.catch_up(&mut state)?;
-        work(&mut state.tip, &lock)
+        let outcome = work(&mut state.tip, &lock);
+        outcome.inspect_err(|error| state.halted = matches!(error, Error::Halted(_)).then(|| error.clone()))
+    }
+
+    /// From now on it neither signs what it recovers nor is given bundles.
+    pub fn leave_signing_to_a_cluster(&self) {
+        self.state.lock().tip.is_in_cluster = true;
     }
 
     /// Why it takes no writes, if so.
@@ -125,18 +131,19 @@ impl Committer {
         state.halted.clone().map_or(Ok(()), Err)?;
         state.tip.signer()?;
         let lock = state.tip.appender.lock()?;
-        if !state.is_recovered
-            || state.tip.appender.may_lag()?
-            || state.tip.appender.store().size() > self.board.get().size().0
-        {
+        let is_alone = !state.tip.is_in_cluster;
+        let must_sign = |tip: &Tip| is_alone && tip.appender.store().size() > self.board.get().size().0;
+        if !state.is_recovered || state.tip.appender.may_lag()? || must_sign(&state.tip) {
             state.tip.read_checkpoint(self.board.get().size())?.into_iter().for_each(|newer| self.board.post(newer));
             state.tip.recover(&lock)?;
-            if state.tip.appender.store().size() > self.board.get().size().0 {
+            if must_sign(&state.tip) {
                 self.board.post(state.tip.sign(&lock)?);
             }
             state.is_recovered = true;
         }
-        state.tip.signs_alone(LogSize(self.board.get().size().0 + 1))?;
+        if is_alone {
+            state.tip.signs_alone(LogSize(self.board.get().size().0 + 1))?;
+        }
         Ok(lock)
     }
 
@@ -165,12 +172,11 @@ impl Committer {
     }
 
     fn commit(&self, state: &mut State, lock: &Lock) -> bool {
-        let (store, trust) = (state.tip.appender.store().clone(), state.tip.trust.clone());
+        let (store, history) = (state.tip.appender.store().clone(), state.tip.history());
         state.held.retain(|waiting| {
             let refusal = state.tip.would_strand(waiting.bundle.bundle());
             refusal.map(|refusal| waiting.ticket.settle(Err(refusal.into()))).is_none()
         });
-        let history = Stored(&store, &trust);
         let mut builder = state.tip.builder(&history);
         let Sorted { taken, later, early } = Sorted::by(&mut builder, &store, std::mem::take(&mut state.held));
         let (has_leftovers, now) = (!later.is_empty(), Instant::now());
@@ -181,7 +187,7 @@ impl Committer {
         let Some(built) = builder.finish(Time::now()) else { return has_leftovers };
 
         if let Some(signer) = state.tip.signer.as_mut().filter(|_| built.block.header.count <= PREPARED_EVENTS) {
-            signer.prepare(store.head_after(&built.block.header, &built.bundles), &trust);
+            signer.prepare(store.head_after(&built.block.header, &built.bundles), &history.1);
         }
         let outcome = state.tip.appender.append(lock, &built.block, &built.bundles).inspect_err(|error| {
             state.halted = matches!(error, Error::Halted(_)).then(|| error.clone());
@@ -213,22 +219,18 @@ struct Sorted {
 }
 
 impl Sorted {
-    fn by(builder: &mut BlockBuilder<'_, Stored<'_>>, store: &Store, mut offers: Vec<Waiting>) -> Sorted {
-        let mut sorted = Sorted::default();
-        loop {
-            let taken_before = sorted.taken.len();
-            offers.into_iter().for_each(|waiting| sorted.offer(builder, store, waiting));
-            if sorted.early.is_empty() || sorted.taken.len() == taken_before {
-                return sorted;
-            }
-            offers = std::mem::take(&mut sorted.early);
-            offers.sort_by_key(|waiting| waiting.bundle.bundle().header().origin.position);
-        }
+    fn by(builder: &mut BlockBuilder<'_, Stored>, store: &Store, offers: Vec<Waiting>) -> Sorted {
+        let (mut sorted, bundles) =
+            (Sorted::default(), offers.iter().map(|waiting| &waiting.bundle).collect::<Vec<_>>());
+        let mut judged: Vec<_> = builder.offer_all(&bundles).into_iter().zip(offers).collect();
+        judged.sort_by_key(|(verdict, _)| !matches!(verdict, Ok(Verdict::Taken(_))));
+        judged.into_iter().for_each(|(verdict, waiting)| sorted.file(verdict, store, waiting));
+        sorted
     }
 
-    fn offer(&mut self, builder: &mut BlockBuilder<'_, Stored<'_>>, store: &Store, waiting: Waiting) {
+    fn file(&mut self, verdict: Result<Verdict>, store: &Store, waiting: Waiting) {
         let is_copy = |(other, _): &(Waiting, _)| other.bundle.hash() == waiting.bundle.hash();
-        match builder.offer(&waiting.bundle) {
+        match verdict {
             Ok(Verdict::Taken(first)) => self.taken.push((waiting, first)),
             Ok(Verdict::Later) => self.later.push(waiting),
             Ok(Verdict::Refused(Refusal::OutOfOrder)) => self.early.push(waiting),
@@ -249,7 +251,7 @@ impl Ticket {
 }
 
 /// Where this very bundle landed earlier, if it did.
-fn landed(store: &Store, checked: &CheckedBundle) -> Result<Option<EventIndex>> {
+pub(crate) fn landed(store: &Store, checked: &CheckedBundle) -> Result<Option<EventIndex>> {
     let header = checked.bundle().header();
     let stored = store.stream(header.writer, header.origin.stream, header.origin.position, 1)?.pop();
     Ok(stored.filter(|(_, stored)| stored.header() == header).map(|(first, _)| first))

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use moloch_core::{
-    Error, Genesis, Governance, Home, Key, Level, Policy, Proposal, Result, Role, Statement, Time, Trust, files,
+    Checkpoint, Cosignature, EntryKind, Error, Genesis, Governance, Home, Key, Level, LogSize, Policy, Proposal,
+    Result, Role, Statement, Time, TreeHead, Trust, files,
 };
+use moloch_mmr::Rfc6962;
 use moloch_storage::{Appender, Checkpoints, Directory, Limits, RealDisk};
 
 use crate::{
-    recovery::{Stored, Tip},
-    rules::check_new,
-    signer::{Keys, LastSigned, Signer},
+    rules::{BlockBuilder, Built, Changes, check_new},
+    signer::LastSigned,
 };
 
 /// What is fixed when a chain starts.
@@ -30,52 +31,85 @@ impl Default for Setup {
     }
 }
 
-/// Writes the home's trust file last, so that a home which has one is whole.
+/// A chain's first block, cosigned by all its validators.
+struct Start {
+    trust: Arc<Trust>,
+    block: Built,
+    checkpoint: Checkpoint,
+}
+
+/// Starts a chain whose keys are all in one home.
 pub(crate) fn found(home: &Home, setup: &Setup) -> Result<()> {
-    let roles = [Role::Admin, Role::Validator, Role::Writer, Role::Reader];
-    let mut paths = [home.trust_path(), home.data()].into_iter().chain(roles.map(|role| home.key_path(role.name())));
+    let keys = new_keys(
+        home,
+        setup,
+        [Role::Admin, Role::Validator, Role::Writer, Role::Reader].map(|role| (role.name(), role)),
+    )?;
+    Start::new(setup, &keys.iter().collect::<Vec<_>>())?.furnish(home, &keys)
+}
+
+/// Starts a chain with a validator in each of `nodes`.
+pub(crate) fn found_trial(client: &Home, nodes: &[Home], setup: &Setup) -> Result<Arc<Trust>> {
+    let own = new_keys(client, setup, [Role::Admin, Role::Writer, Role::Reader].map(|role| (role.name(), role)))?;
+    let validator = |(number, home)| new_keys(home, setup, [(&*format!("node{number}"), Role::Validator)]);
+    let validators = nodes.iter().enumerate().map(validator).collect::<Result<Vec<_>>>()?;
+    let start = Start::new(setup, &own.iter().chain(validators.iter().flatten()).collect::<Vec<_>>())?;
+    nodes.iter().zip(&validators).try_for_each(|(home, keys)| start.furnish(home, keys))?;
+    start.furnish(client, &own).map(|()| start.trust)
+}
+
+/// Makes keys for a home that has neither them nor a chain.
+fn new_keys<const N: usize>(home: &Home, setup: &Setup, holders: [(&str, Role); N]) -> Result<Vec<Key>> {
+    let mut paths = [home.trust_path(), home.data()].into_iter().chain(holders.map(|(name, _)| home.key_path(name)));
     if let Some(taken) = paths.find(|path| path.exists()) {
         return Err(Error::Input(format!("{} exists, and is never overwritten: choose another home", taken.display())));
     }
-    let keys: Vec<Arc<Key>> =
-        roles.iter().map(|role| Key::generate(role.name(), *role, setup.level).map(Arc::new)).collect::<Result<_>>()?;
-    let (admin, validator) = (&keys[0], &keys[1]);
-    let mut proposal = Proposal::genesis(Genesis {
-        name: setup.name.clone(),
-        nonce: moloch_crypto::random(),
-        level: setup.level,
-        keys: keys.iter().map(|key| key.public().clone()).collect(),
-        quorum: 1,
-        policies: Policy::built_in(),
-        default_policy: setup.policy.clone(),
-    });
-    proposal.sign(admin)?;
-    let governance = Governance::default().apply(proposal.act.clone()).map_err(Error::Input)?;
-    let trust = Arc::new(Trust::of(&governance));
-    let bundle = check_new(trust.domains(), Statement::Act(proposal.act).bundle(trust.domains(), &governance, admin)?)?;
+    holders.iter().map(|(name, role)| Key::generate(name, *role, setup.level)).collect()
+}
 
-    keys.iter().try_for_each(|key| home.save_key(key))?;
-    files::create_directory(&home.data())?;
-    let (directory, note) =
-        (Directory::new(home.data(), Arc::new(RealDisk)), || LastSigned::new(home, Arc::new(RealDisk)));
-    Appender::create(&directory, &trust)?;
-    let (checkpoints, signer) =
-        (Arc::new(Checkpoints::new(&directory)), Some(Signer::new(Keys::new(home, vec![validator.clone()]), note())));
-    let appender = Appender::open(directory, trust.clone(), Default::default(), Limits::default())?;
-    let (store, mut tip) = (
-        appender.store().clone(),
-        Tip { home: home.clone(), appender, trust: trust.clone(), checkpoints, signer, governance: Arc::default() },
-    );
+impl Start {
+    /// The first key is the admin's.
+    fn new(setup: &Setup, keys: &[&Key]) -> Result<Start> {
+        let mut proposal = Proposal::genesis(Genesis {
+            name: setup.name.clone(),
+            nonce: moloch_crypto::random(),
+            level: setup.level,
+            keys: keys.iter().map(|key| key.public().clone()).collect(),
+            quorum: 1,
+            policies: Policy::built_in(),
+            default_policy: setup.policy.clone(),
+        });
+        proposal.sign(keys[0])?;
+        let governance = Governance::default().apply(proposal.act.clone()).map_err(Error::Input)?;
+        let (trust, history) = (Arc::new(Trust::of(&governance)), Changes::default());
+        let bundle =
+            check_new(trust.domains(), Statement::Act(proposal.act).bundle(trust.domains(), &governance, keys[0])?)?;
+        let mut builder = BlockBuilder::new(trust.domains(), None, Arc::default(), &history);
+        builder.offer(&bundle)?;
+        let block = builder.finish(Time::now()).expect("a genesis that applies makes a block");
 
-    let history = Stored(&store, &trust);
-    let mut builder = tip.builder(&history);
-    builder.offer(&bundle)?;
-    let built = builder.finish(Time::now()).expect("a genesis that applies makes a block");
-    let lock = tip.appender.lock()?;
-    tip.appender.append(&lock, &built.block, &built.bundles)?;
-    tip.governance = built.governance;
-    let published = tip.sign(&lock)?;
-    tip.checkpoints.reset(&published.note)?;
-    note().reset(&tip.head()?.1)?;
-    files::create(&home.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)
+        let id = bundle.bundle().ids().expect("its structure was checked")[0];
+        let leaves = [EntryKind::System.leaf(&id), block.block.header.leaf(trust.domains())];
+        let head = TreeHead { size: LogSize(2), root: moloch_mmr::root_of(&Rfc6962, &leaves).expect("it has leaves") };
+        let validators = keys.iter().filter(|key| key.public().role == Role::Validator);
+        let cosignatures: Vec<_> = validators.map(|key| Cosignature::sign(head, &trust, key, Time::now())).collect();
+        let checkpoint = Cosignature::checkpoint(&cosignatures, &trust).expect("every validator has cosigned");
+        Ok(Start { trust, block, checkpoint })
+    }
+
+    /// Gives a home its keys, and a validator's home the log. The trust file is last, so a home that has one is whole.
+    fn furnish(&self, home: &Home, keys: &[Key]) -> Result<()> {
+        keys.iter().try_for_each(|key| home.save_key(key))?;
+        if let Some(validator) = keys.iter().find(|key| key.public().role == Role::Validator) {
+            files::create_directory(&home.data())?;
+            let directory = Directory::new(home.data(), Arc::new(RealDisk));
+            Appender::create(&directory, &self.trust)?;
+            let mut appender = Appender::open(directory.clone(), self.trust.clone(), LogSize(0), Limits::default())?;
+            let lock = appender.lock()?;
+            appender.append(&lock, &self.block.block, &self.block.bundles)?;
+            Checkpoints::new(&directory).reset(&self.checkpoint.served_by(&self.trust, validator))?;
+            LastSigned::new(home, Arc::new(RealDisk)).reset(self.checkpoint.head())?;
+        }
+        files::create(&home.trust_path(), self.trust.to_text().as_bytes(), files::PUBLIC)
+    }
 }

@@ -7,8 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use moloch_core::{
-    Acknowledgement, Act, Bundle, Entry, EntryKind, Error, EventIndex, Head, KeyNumber, Ledger, LogSize, Page, Result,
-    Search, Session, SessionId, StreamBundle, StreamId, limits::*,
+    Acknowledgement, Act, Bundle, Entry, EntryKind, Error, EventIndex, Head, KeyNumber, Ledger, LogSize, NodeHealth,
+    Page, Result, Search, Session, SessionId, StreamBundle, StreamId, limits::*,
 };
 use moloch_mmr::{Hash, Nodes, Rfc6962, consistency, inclusion};
 
@@ -16,6 +16,10 @@ use crate::{Chain, published, rules::check_new};
 
 /// How often a waiting reader looks for another process's blocks.
 const POLL: Duration = Duration::from_millis(50);
+/// How long a node of a cluster waits to catch up with what its client has seen.
+const LAG_WAIT: Duration = Duration::from_secs(1);
+/// How long it waits for a decided block to be final here, since it may have given receipts elsewhere already.
+const CLOSING_WAIT: Duration = Duration::from_millis(250);
 const ACTS_PER_ANSWER: usize = 16;
 const BUNDLES_PER_ANSWER: usize = 4096;
 const SESSIONS_PER_ANSWER: usize = 256;
@@ -31,8 +35,24 @@ impl Chain {
         indexes.map(|index| nodes.node(level, index)).collect()
     }
 
+    /// In a cluster, a client may have seen more of the log at another node. This waits a little to get as far.
+    fn reach(&self, size: LogSize) -> Result<()> {
+        let board = &self.0.committer.board;
+        if self.0.orderer.get().is_none() || size <= board.get().size() {
+            return Ok(());
+        }
+        board.wait(LogSize(size.0 - 1), LAG_WAIT);
+        match board.get().size() {
+            own if own < size => {
+                Err(Error::Unavailable(format!("this node is behind: it has {own} of {size} entries")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Fails unless the ranges are ascending and within a published log of this size.
     fn check_within(&self, indexes: &[Range<u64>], within: LogSize) -> Result<()> {
+        self.reach(within)?;
         let size = Some(self.0.committer.board.get().size())
             .filter(|size| within <= *size)
             .map_or_else(|| self.newest().map(|newest| newest.size()), Ok)?;
@@ -48,6 +68,10 @@ impl Chain {
 impl Ledger for Chain {
     fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
         let started = Instant::now();
+        self.reach(known)?;
+        if self.0.orderer.get().is_some() {
+            self.0.committer.board.wait(LogSize(self.0.store.size() - 1), CLOSING_WAIT);
+        }
         loop {
             let newest = self.newest()?;
             match wait.checked_sub(started.elapsed()).filter(|_| newest.size() <= known) {
@@ -58,6 +82,8 @@ impl Ledger for Chain {
     }
 
     fn acts(&self, from: u64) -> Result<Vec<Act>> {
+        let newest = self.0.committer.board.get();
+        self.reach(LogSize(newest.size().0 + u64::from(from >= newest.header.acts)))?;
         Ok(self
             .newest()?
             .governance
@@ -77,7 +103,13 @@ impl Ledger for Chain {
     }
 
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
-        let first = self.0.committer.submit(check_new(self.trust().domains(), bundle.clone())?)?;
+        let checked = check_new(self.trust().domains(), bundle.clone())?;
+        let first = match self.orderer()? {
+            Some(orderer) => {
+                self.halted().map_or_else(|| self.reach(known), Err).and_then(|()| orderer.order(checked))?
+            }
+            None => self.0.committer.submit(checked)?,
+        };
         let landed = |error: Error| Error::Uncertain(error.to_string());
         if bundle.header().origin.kind == EntryKind::System {
             let unfinished = |error| {
@@ -153,8 +185,13 @@ impl Ledger for Chain {
     }
 
     fn blocks(&self, from: EventIndex) -> Result<Bytes> {
+        self.reach(LogSize(from.0.saturating_add(1)))?;
         let size = self.newest()?.size().0;
         if from.0 >= size { Ok(Bytes::new()) } else { self.0.store.blocks(from, size, BLOCK_BYTES_PER_ANSWER) }
+    }
+
+    fn health(&self) -> Result<Vec<NodeHealth>> {
+        self.orderer()?.map_or(Ok(Vec::new()), |orderer| orderer.health(self, self.newest()?.header.height))
     }
 
     fn is_embedded(&self) -> bool {

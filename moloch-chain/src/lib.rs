@@ -16,11 +16,13 @@
 
 pub mod audit;
 pub mod backup;
+mod catch_up;
 mod chain;
 mod commit;
 mod cores;
 mod genesis;
 mod ledger;
+pub mod member;
 mod published;
 mod recovery;
 pub mod rules;

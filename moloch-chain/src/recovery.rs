@@ -17,14 +17,15 @@ use moloch_storage::{Appender, Beyond, Checkpoints, Lock, Store};
 
 use crate::{
     published::{Published, governance_at, handover},
-    rules::{BlockBuilder, History, next_epoch},
+    rules::{BlockBuilder, Built, History, next_epoch},
     signer::{Signer, check_extends},
 };
 
 /// The store as the rules see it.
-pub(crate) struct Stored<'a>(pub &'a Store, pub &'a Trust);
+#[derive(Clone)]
+pub struct Stored(pub(crate) Arc<Store>, pub(crate) Arc<Trust>);
 
-impl History for Stored<'_> {
+impl History for Stored {
     fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
         self.0.stream_end(writer, stream)
     }
@@ -43,6 +44,8 @@ pub(crate) struct Tip {
     pub signer: Option<Signer>,
     /// As of some block that the store has.
     pub governance: Arc<Governance>,
+    /// Then its blocks were agreed elsewhere, and those that it fetched may lack erased bodies.
+    pub is_in_cluster: bool,
 }
 
 impl Tip {
@@ -54,18 +57,24 @@ impl Tip {
         let header = self.appender.store().header_ending(size)?;
         let earlier = if self.governance.act_count() <= header.acts { self.governance.clone() } else { Arc::default() };
         let (store, governance) = (self.appender.store(), governance_at(self.appender.store(), earlier, &header)?);
-        self.follow_handovers(&governance, governance.epoch())?;
+        self.enter_epoch(&governance, known == LogSize(0))?;
         let published = Published::read(store, &self.trust, note, governance)?;
         self.governance = published.governance.clone();
         Ok(Some(published))
     }
 
-    /// Moves the trust, and the home's file of it, into `epoch` by the stored handovers.
-    pub fn follow_handovers(&self, governance: &Governance, epoch: u32) -> Result<()> {
+    /// Moves the trust into the epoch of the next block, and with `is_news` the home's file too.
+    fn enter_epoch(&self, governance: &Governance, is_news: bool) -> Result<()> {
+        self.follow_handovers(governance, governance.epoch())?;
+        // A home that cannot be written to gets here again at its next start.
+        drop(is_news.then(|| self.home.advance_trust(&self.trust)));
+        Ok(())
+    }
+
+    /// Moves the trust into `epoch` by the stored handovers.
+    fn follow_handovers(&self, governance: &Governance, epoch: u32) -> Result<()> {
         for ended in self.trust.last_epoch()..epoch {
             self.trust.follow(ended, &handover(self.appender.store(), &self.checkpoints, ended)?, governance)?;
-            // A home that cannot be written to gets here again at its next start.
-            drop(self.home.advance_trust(&self.trust));
         }
         Ok(())
     }
@@ -87,7 +96,10 @@ impl Tip {
             match self.appender.beyond(lock)? {
                 Beyond::Nothing => return Ok(()),
                 Beyond::Damage(damage) => self.appender.set_aside(lock, damage)?,
-                Beyond::Block(block) => match self.builder(&Stored(&store, &self.trust)).validate(&block)? {
+                Beyond::Block(block) => match self
+                    .builder(&self.history())
+                    .validate_erased(&block, |_| self.is_in_cluster)?
+                {
                     Ok(built) => self.appender.adopt(lock, &built.block, &built.bundles)?,
                     Err(why) => self.appender.set_aside(
                         lock,
@@ -98,18 +110,31 @@ impl Tip {
         }
     }
 
-    pub fn builder<'a>(&self, history: &'a Stored<'a>) -> BlockBuilder<'a, Stored<'a>> {
+    pub fn history(&self) -> Stored {
+        Stored(self.appender.store().clone(), self.trust.clone())
+    }
+
+    /// Appends a validated block durably.
+    pub fn append(&mut self, lock: &Lock, built: &Built) -> Result<()> {
+        self.appender.append(lock, &built.block, &built.bundles).map(|()| self.governance = built.governance.clone())
+    }
+
+    pub fn builder<'a>(&self, history: &'a Stored) -> BlockBuilder<'a, Stored> {
         BlockBuilder::new(history.1.domains(), history.0.last_header(), self.governance.clone(), history)
+    }
+
+    pub fn last_header(&self) -> Result<BlockHeader> {
+        self.appender.store().last_header().ok_or_else(|| Error::Check("the log has no genesis".into()))
     }
 
     /// The store's last header, and its size and root.
     pub fn head(&self) -> Result<(BlockHeader, TreeHead)> {
-        let store = self.appender.store();
-        let header = store.last_header().ok_or_else(|| Error::Check("the log has no genesis".into()))?;
-        Ok((
-            header,
-            TreeHead { size: header.size(), root: moloch_mmr::root(&Rfc6962, &store.nodes(), header.size().0)? },
-        ))
+        let header = self.last_header()?;
+        Ok((header, self.head_at(header.size())?))
+    }
+
+    pub fn head_at(&self, size: LogSize) -> Result<TreeHead> {
+        Ok(TreeHead { size, root: moloch_mmr::root(&Rfc6962, &self.appender.store().nodes(), size.0)? })
     }
 
     /// Signs all that the store has, which is on disk, and stores the checkpoint.
@@ -117,20 +142,26 @@ impl Tip {
         let ((header, head), trust) = (self.head()?, self.trust.clone());
         self.follow_handovers(&self.governance, header.epoch)?;
         let note = self.signer()?.sign(head, &trust)?;
-        self.publish(header, note)
+        self.publish(header, note, self.governance.clone())
     }
 
-    /// Stores the final checkpoint of all that the store has.
-    pub fn publish(&mut self, header: BlockHeader, note: String) -> Result<Published> {
-        if header.epoch < self.governance.epoch() {
+    /// Stores a checkpoint that a cluster made final, if it is of the store's log. `earlier` is as of an older one.
+    pub fn publish_agreed(&mut self, head: &TreeHead, note: String, earlier: Arc<Governance>) -> Result<Published> {
+        let store = self.appender.store().clone();
+        let header = check_extends(&store, head).and_then(|()| store.header_ending(head.size))?;
+        self.publish(header, note, governance_at(&store, earlier, &header)?)
+    }
+
+    fn publish(&mut self, header: BlockHeader, note: String, governance: Arc<Governance>) -> Result<Published> {
+        if header.epoch < governance.epoch() {
             // No later block is made before this is durable, and its signers need never sign again.
             self.checkpoints.write_handover(header.epoch, &note)?;
             self.checkpoints.reset(&note)?;
-            self.follow_handovers(&self.governance, self.governance.epoch())?;
+            self.enter_epoch(&governance, true)?;
         }
         // This is not synced. After a power cut the blocks past an older checkpoint are validated and signed again.
         self.checkpoints.write(header.height.0, &note)?;
-        Published::new(self.appender.store(), note, header, self.governance.clone())
+        Published::new(self.appender.store(), note, header, governance)
     }
 
     /// Fails unless a key at hand could make a log of this size final on its own.

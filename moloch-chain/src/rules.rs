@@ -3,7 +3,7 @@
 //! It is deterministic and does no I/O of its own. A validator builds blocks with it, and recovery and audits build
 //! them again and compare.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 use moloch_core::{
@@ -11,6 +11,7 @@ use moloch_core::{
     KeyNumber, PolicyNumber, Refusal, Result, Role, SessionId, Statement, StreamId, Time, limits::*,
 };
 use moloch_crypto::{Hash, Signed, verify_all};
+use moloch_mmr::inclusion;
 
 use crate::cores;
 
@@ -186,6 +187,18 @@ impl<'a, H: History> BlockBuilder<'a, H> {
         Ok(Verdict::Taken(first))
     }
 
+    /// Offers bundles in their order, and then again those that were early, in the order of their streams.
+    pub fn offer_all(&mut self, bundles: &[&CheckedBundle]) -> Vec<Result<Verdict>> {
+        let mut verdicts: Vec<_> = bundles.iter().map(|bundle| self.offer(bundle)).collect();
+        let is_early = |verdict: &Result<Verdict>| matches!(verdict, Ok(Verdict::Refused(Refusal::OutOfOrder)));
+        let mut early: Vec<usize> = (0..bundles.len()).filter(|at| is_early(&verdicts[*at])).collect();
+        early.sort_by_key(|at| bundles[*at].bundle().header().origin.position);
+        for at in early {
+            verdicts[at] = self.offer(bundles[at]);
+        }
+        verdicts
+    }
+
     fn may_write(&self, checked: &CheckedBundle, session: Option<(KeyNumber, PolicyNumber)>) -> Result<(), Refusal> {
         let (origin, governance) = (&checked.bundle().header().origin, &self.governance);
         let key = signer(governance, checked.bundle())?;
@@ -280,7 +293,28 @@ impl<'a, H: History> BlockBuilder<'a, H> {
 
     /// Validates a whole block in which no event is erased.
     pub fn validate(self, block: &Block) -> Result<Result<Built, String>> {
-        let check = |(_, bytes): &(_, bytes::Bytes)| check_new(self.domains, Bundle::parse(bytes.clone())?);
+        self.validate_erased(block, |_| false)
+    }
+
+    /// Validates a whole block, in which just the events that `is_erased` may lack their bodies.
+    pub fn validate_erased(
+        self,
+        block: &Block,
+        is_erased: impl Fn(EventIndex) -> bool + Sync,
+    ) -> Result<Result<Built, String>> {
+        let domains = self.domains;
+        let check = |(indexes, bytes): &(Range<u64>, bytes::Bytes)| {
+            let bundle = Bundle::parse(bytes.clone())?;
+            if bundle.column(Column::Present).is_empty() {
+                return check_new(domains, bundle);
+            }
+            let (present, offsets) = (bundle.present()?, 0..bundle.count() as u64);
+            let mut absent = offsets.filter(|offset| inclusion::within(&present, *offset..offset + 1).next().is_none());
+            match absent.all(|offset| is_erased(EventIndex(indexes.start + offset))) {
+                true => Ok(bundle.check_structure(domains)?),
+                false => Err(Refusal::Invalid("a bundle lacks the body of an event that no order erases".into())),
+            }
+        };
         let checked = cores::map_groups(&block.bundles, MAX_BLOCK_BUNDLES, |some| some.iter().map(check).collect());
         let checked = checked.into_iter().collect::<Result<Vec<_>, Refusal>>();
         let signed = checked.and_then(|checked| {
@@ -290,6 +324,14 @@ impl<'a, H: History> BlockBuilder<'a, H> {
                 .map(|()| checked)
         });
         match signed {
+            Ok(checked)
+                if checked
+                    .iter()
+                    .zip(&block.bundles)
+                    .any(|(checked, (indexes, _))| indexes.clone().count() != checked.bundle().count()) =>
+            {
+                Ok(Err("the block counts a bundle wrongly".into()))
+            }
             Ok(checked) => self.rebuild(&block.header, &checked.iter().collect::<Vec<_>>()),
             Err(refusal) => Ok(Err(refusal.to_string())),
         }

@@ -57,8 +57,12 @@ impl Keys {
 
     /// The first key that is wanted. The home is looked at only if no key so far is.
     pub fn find(&self, wanted: impl Fn(&PublicKey) -> bool) -> Option<Arc<Key>> {
-        let known = self.known.lock().iter().find(|key| wanted(key.public())).cloned();
-        known.or_else(|| self.all().into_iter().find(|key| wanted(key.public())))
+        self.find_known(&wanted).or_else(|| self.all().into_iter().find(|key| wanted(key.public())))
+    }
+
+    /// The same, without looking at the home.
+    pub fn find_known(&self, wanted: impl Fn(&PublicKey) -> bool) -> Option<Arc<Key>> {
+        self.known.lock().iter().find(|key| wanted(key.public())).cloned()
     }
 
     /// All of them. A chain that was given none is only read, and takes none from its home.
@@ -133,12 +137,17 @@ impl Signer {
         let key = self.sole_key(trust, head.size)?;
         let ahead = self.ahead.take().filter(|(prepared, _)| *prepared == head).and_then(|(_, note)| note.recv().ok());
         let note = ahead.unwrap_or_else(|| Checkpoint::sign(head, trust, &key, Time::now()));
-        self.note.0.write(&head)?;
+        self.note(&head).map(|()| note)
+    }
+
+    /// Notes a log that is on disk, and about to be cosigned or known to be final.
+    pub fn note(&mut self, head: &TreeHead) -> Result<()> {
+        self.note.0.write(head)?;
         if self.synced.elapsed() > SYNC_EVERY {
             self.synced = Instant::now();
             self.note.0.sync()?;
         }
-        Ok(note)
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use moloch_crypto::{Algorithm, BadSignature, Hash};
 use moloch_mmr::{InvalidProof, Rfc6962, consistency, inclusion};
 
 use crate::{
-    BlockHeader, Checked, Domains, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
+    BlockHeader, Checked, Domains, Epoch, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
     codec::{Malformed, Wire},
     note::Note,
     quorum_of,
@@ -66,8 +66,27 @@ impl TreeHead {
         parse().ok_or(Malformed("it does not start with an origin, a size and a root"))
     }
 
-    fn text(&self, origin: &str) -> String {
+    pub(crate) fn text(&self, origin: &str) -> String {
         format!("{origin}\n{}\n{}\n", self.size, BASE64_STANDARD.encode(self.root))
+    }
+
+    /// A validator's cosignature lines, and the time that they carry.
+    pub(crate) fn cosignature_lines(&self, trust: &Trust, validator: &Key, now: Time) -> (String, Time) {
+        let (origin, seconds) = (trust.origin(), (now.nanos() / 1_000_000_000).max(1));
+        let line = |key: &VerifierKey| {
+            let message = self.cosigned_message(origin, &key.name, seconds as u64);
+            key.line(&[&seconds.to_be_bytes()[..], &validator.signing().sign_plain(key.algorithm, &message)].concat())
+        };
+        let keys = Validator::new(origin, trust.level(), validator.public()).cosigner_keys;
+        (keys.iter().map(line).collect(), Time::from_nanos(seconds * 1_000_000_000))
+    }
+
+    /// The note's text, and a validator's Ed25519 signature under the origin's name.
+    fn signed_text(&self, trust: &Trust, validator: &Key) -> String {
+        let (text, keys) =
+            (self.text(trust.origin()), Validator::new(trust.origin(), trust.level(), validator.public()));
+        let signature = validator.signing().sign_plain(Algorithm::Ed25519, text.as_bytes());
+        format!("{text}\n{}", keys.verifier_key.line(&signature))
     }
 
     /// What an ML-DSA cosignature signs.
@@ -86,12 +105,50 @@ pub struct Checkpoint {
     signed: Time,
 }
 
+/// The signatures of a note that hold under a trust file, whether or not they make it final.
+#[derive(Clone, Debug)]
+pub(crate) struct Signatures {
+    pub head: TreeHead,
+    pub text: String,
+    pub lines: String,
+    /// Each validator that has cosigned with all its keys, and when.
+    pub cosigners: Vec<(String, Time)>,
+}
+
+impl Signatures {
+    pub fn verify(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Signatures> {
+        let parsed = Note::parse(note).checking("the checkpoint is malformed")?;
+        let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
+        check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
+        check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
+
+        let (mut lines, mut cosigners) = (String::new(), Vec::new());
+        for validator in validators {
+            let mut times = Vec::new();
+            for key in [&validator.verifier_key].into_iter().chain(&validator.cosigner_keys) {
+                if let Some(line) = parsed.signatures.iter().find(|line| key.made(line)) {
+                    let time = verify_line(key, origin, &head, &line.signature);
+                    times.extend(time.checking(format_args!("the checkpoint, as signed by {}", validator.name))?);
+                    lines += &key.line(&line.signature);
+                }
+            }
+            let time = times.iter().max().filter(|_| times.len() == validator.cosigner_keys.len());
+            cosigners.extend(time.map(|time| (validator.name.clone(), *time)));
+        }
+        Ok(Signatures { head, text: parsed.text.to_owned(), lines, cosigners })
+    }
+
+    /// The cosigners must be a quorum.
+    pub fn into_checkpoint(self) -> Checkpoint {
+        let signed = self.cosigners.iter().map(|(_, time)| *time).max().expect("a quorum has a member");
+        Checkpoint { head: self.head, note: format!("{}\n{}", self.text, self.lines).into(), signed }
+    }
+}
+
 impl Checkpoint {
     /// Checks a note. As the standard has it, signatures of unknown keys are passed over, and left out of the result.
     pub fn verify(note: &str, trust: &Trust) -> Result<Checkpoint> {
-        let (_, head) = TreeHead::claimed_by(note).checking("the checkpoint is malformed")?;
-        let epoch =
-            trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))?;
+        let epoch = epoch_of(note, trust)?;
         let mut verified = trust.verified.lock();
         match verified.as_ref().filter(|(then, same)| Arc::ptr_eq(then, &epoch) && same.note() == note) {
             Some((_, same)) => Ok(same.clone()),
@@ -101,43 +158,27 @@ impl Checkpoint {
     }
 
     fn verify_in(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Checkpoint> {
-        let parsed = Note::parse(note).checking("the checkpoint is malformed")?;
-        let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
-        check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
-        check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
-
-        let (mut known, mut times) = (format!("{}\n", parsed.text), Vec::new());
-        for validator in validators {
-            let mut cosigned = Vec::new();
-            for key in [&validator.verifier_key].into_iter().chain(&validator.cosigner_keys) {
-                if let Some(line) = parsed.signatures.iter().find(|line| key.made(line)) {
-                    let time = verify_line(key, origin, &head, &line.signature);
-                    cosigned.extend(time.checking(format_args!("the checkpoint, as signed by {}", validator.name))?);
-                    known += &key.line(&line.signature);
-                }
-            }
-            times.extend(cosigned.iter().max().filter(|_| cosigned.len() == validator.cosigner_keys.len()));
-        }
-        let (signers, all) = (times.len(), validators.len());
+        let signatures = Signatures::verify(note, trust, validators)?;
+        let (signers, all) = (signatures.cosigners.len(), validators.len());
         check!(
             signers >= quorum_of(all),
             "the checkpoint is not final: {signers} of its {all} validators cosigned it (if they have changed since the trust file was made, run `moloch trust update`)"
         );
-        Ok(Checkpoint { head, note: known.into(), signed: times.into_iter().max().expect("someone cosigned") })
+        Ok(signatures.into_checkpoint())
     }
 
     /// The note with which the only validator of a chain makes `head` final. It must reach nobody before the log is on disk.
     pub fn sign(head: TreeHead, trust: &Trust, validator: &Key, now: Time) -> String {
-        let (origin, signing) = (trust.origin(), validator.signing());
-        let keys = Validator::new(origin, trust.level(), validator.public());
-        let (text, seconds) = (head.text(origin), (now.nanos() / 1_000_000_000).max(1) as u64);
-        let mut note =
-            format!("{text}\n{}", keys.verifier_key.line(&signing.sign_plain(Algorithm::Ed25519, text.as_bytes())));
-        for key in &keys.cosigner_keys {
-            let signature = signing.sign_plain(key.algorithm, &head.cosigned_message(origin, &key.name, seconds));
-            note += &key.line(&[&seconds.to_be_bytes()[..], &signature].concat());
-        }
-        note
+        head.signed_text(trust, validator) + &head.cosignature_lines(trust, validator, now).0
+    }
+
+    /// The note as a validator serves it: with its own signature under the origin's name, in place of any other's.
+    pub fn served_by(&self, trust: &Trust, validator: &Key) -> String {
+        let under_origin = format!("— {} ", trust.origin());
+        let cosignatures = self.note.split_inclusive('\n').skip_while(|line| *line != "\n").skip(1);
+        cosignatures
+            .filter(|line| !line.starts_with(&under_origin))
+            .fold(self.head.signed_text(trust, validator), |note, line| note + line)
     }
 
     /// The log's size and root.
@@ -159,6 +200,12 @@ impl Checkpoint {
     pub fn signed(&self) -> Time {
         self.signed
     }
+}
+
+/// The epoch that may sign the size that a note claims.
+pub(crate) fn epoch_of(note: &str, trust: &Trust) -> Result<Arc<Epoch>> {
+    let (_, head) = TreeHead::claimed_by(note).checking("the checkpoint is malformed")?;
+    trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))
 }
 
 /// Checks one signature line, and gives its time if it is a cosignature.

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use crate::{
     BlockHeader, Bundle, BundleReceipt, Checked, Checkpoint, Domains, Entry, Error, EventIndex, Governance, Head,
-    KeyNumber, Ledger, LogSize, Result, StreamBundle, StreamId, TreeHead, Trust, check,
+    KeyNumber, Ledger, LogSize, Refusal, Result, StreamBundle, StreamId, TreeHead, Trust, check,
 };
 
 /// How long a write is tried again while the chain is unavailable, unless set otherwise.
@@ -90,6 +90,10 @@ impl Client {
 
     /// Checks that the chain extends a checkpoint kept from earlier, and gives the proof.
     pub fn extends(&self, kept: &Checkpoint) -> Result<(Arc<View>, Vec<Hash>)> {
+        if self.view().checkpoint.size() < kept.size() {
+            // A node of a cluster that is behind waits at this, or leaves the answer to another.
+            self.ledger.head(kept.size(), Duration::ZERO)?;
+        }
         let view = self.sync()?;
         let path = consistency(&*self.ledger, kept.head(), view.checkpoint.head())?;
         Ok((view, path))
@@ -125,7 +129,12 @@ impl Client {
     pub fn submit(&self, bundle: &Bundle) -> Result<BundleReceipt> {
         let (deadline, mut pause, mut in_doubt) = (Instant::now() + self.patience, Duration::from_millis(10), false);
         loop {
-            match self.submit_once(bundle) {
+            let outcome = self.submit_once(bundle).map_err(|error| match error {
+                // The node of the earlier attempt may have both this bundle and the one before it.
+                Error::Refused(early @ Refusal::OutOfOrder) if in_doubt => Error::Uncertain(early.to_string()),
+                error => error,
+            });
+            match outcome {
                 Err(error @ (Error::Unavailable(_) | Error::Uncertain(_))) => {
                     in_doubt |= matches!(error, Error::Uncertain(_));
                     if Instant::now() + pause > deadline {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use moloch_crypto::Hash;
 
 use crate::{
-    Act, BlockHeader, Bundle, BundleHeader, Entry, EntryKind, EventIndex, KeyNumber, LogSize, Result, Session,
+    Act, BlockHeader, Bundle, BundleHeader, Entry, EntryKind, EventIndex, Height, KeyNumber, LogSize, Result, Session,
     SessionId, StreamId, Subject, Time, Value, wire,
 };
 
@@ -50,6 +50,11 @@ pub trait Ledger: Send + Sync {
     /// Encoded blocks, one after another, from the one that starts at this index.
     fn blocks(&self, from: EventIndex) -> Result<Bytes>;
 
+    /// How the nodes of its cluster stand. A chain that is not running in one knows of none.
+    fn health(&self) -> Result<Vec<NodeHealth>> {
+        Ok(Vec::new())
+    }
+
     /// Whether it runs in the caller's own process, so that it learns nothing from being told a search's values.
     fn is_embedded(&self) -> bool {
         false
@@ -69,6 +74,18 @@ pub struct Head {
     pub path: Vec<Hash>,
 }
 wire!(struct Head { note, consistency, header, path });
+
+/// One node's word on another, or on itself.
+#[derive(Clone, Debug)]
+pub struct NodeHealth {
+    /// A validator's or a replica's key.
+    pub key: KeyNumber,
+    /// The height of its newest final block, if it is in reach.
+    pub height: Option<Height>,
+    /// Two ballots that the key should not both have signed.
+    pub evidence: Option<Vec<u8>>,
+}
+wire!(struct NodeHealth { key, height, evidence });
 
 /// Where a bundle landed.
 #[derive(Clone, Debug)]

@@ -9,6 +9,7 @@ mod checkpoint;
 mod client;
 pub mod codec;
 mod content;
+mod cosignature;
 mod domains;
 mod error;
 mod event;
@@ -39,6 +40,7 @@ pub use bundle::{Bundle, BundleHeader, Column, Origin, describe_span};
 pub use checkpoint::{Checkpoint, TreeHead};
 pub use client::{Client, View};
 pub use content::Content;
+pub use cosignature::Cosignature;
 pub use domains::Domains;
 pub use error::{Checked, Error, Refusal, Result};
 pub use event::{Event, InvalidEvent, Outcome, Value};
@@ -54,7 +56,7 @@ pub use ids::{
     ChainId, EventId, EventIndex, Fingerprint, Height, KeyNumber, LogSize, PolicyNumber, SessionId, StreamId,
 };
 pub use keys::{Key, KeyFile, Level, PublicKey, Role, check_name};
-pub use ledger::{Acknowledgement, Condition, Excerpt, Head, Ledger, Page, Search, StreamBundle};
+pub use ledger::{Acknowledgement, Condition, Excerpt, Head, Ledger, NodeHealth, Page, Search, StreamBundle};
 pub use note::VerifierKey;
 pub use proof::{Proof, Proven};
 pub use reader::{Granted, Query, Reader, Record, Release, Released, Shown, Source};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use moloch_core::{Error, Home, Result, files};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The whole file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -16,6 +16,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 pub struct Config {
     /// For `moloch node`.
     pub node: NodeConfig,
+    /// For a node that has peers.
+    pub cluster: Option<ClusterConfig>,
     /// For a gateway, alone or in the node.
     pub gateway: GatewayConfig,
     /// For both.
@@ -32,6 +34,17 @@ pub struct Config {
 pub struct NodeConfig {
     /// Where it listens.
     pub listen: SocketAddr,
+}
+
+/// The table `[cluster]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterConfig {
+    /// Where the node listens for its peers.
+    pub listen: SocketAddr,
+    /// Where other nodes listen for theirs, as `HOST:PORT`. The chain says who they must be.
+    #[serde(default)]
+    pub peers: Vec<String>,
 }
 
 /// The table `[gateway]`.
@@ -111,15 +124,38 @@ impl Limits {
     }
 }
 
+impl ClusterConfig {
+    pub(crate) fn check(&self) -> Result<()> {
+        let is_address = |peer: &&String| {
+            peer.rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok())
+        };
+        match self.peers.iter().find(|peer| !is_address(peer)) {
+            Some(peer) => {
+                Err(Error::Input(format!("{peer:?} is not a peer's address, such as audit.example.com:7490")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn to_table(&self) -> String {
+        format!("[cluster]\n{}", toml::to_string(self).expect("addresses make a table"))
+    }
+}
+
 impl Config {
+    pub(crate) fn path(home: &Home) -> PathBuf {
+        home.path().join("moloch.toml")
+    }
+
     /// Reads a home's file, in which paths start from the home.
     pub fn of(home: &Home) -> Result<Config> {
-        let path = home.path().join("moloch.toml");
+        let path = Config::path(home);
         let mut config: Config = if path.exists() { files::parse(&path, from_toml)? } else { Config::default() };
         for file in config.tls.cert.iter_mut().chain(&mut config.tls.key) {
             *file = home.path().join(&file);
         }
-        Ok(config)
+        config.cluster.iter().try_for_each(ClusterConfig::check).map(|()| config)
     }
 }
 

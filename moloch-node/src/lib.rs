@@ -1,6 +1,7 @@
 //! The moloch command: a permissioned audit chain with sealed events and offline proofs.
 
 pub mod cli;
+pub mod cluster;
 pub mod config;
 pub mod formats;
 pub mod gateway;

@@ -1,6 +1,10 @@
 //! Small records that are overwritten in place after every block, which costs far less than replacing a file.
 
-use std::{fs, io, os::unix::fs::FileExt};
+use std::{
+    fs, io,
+    os::unix::fs::FileExt,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use moloch_core::{Error, LogSize, Result, TreeHead, codec::Wire, limits::MAX_NOTE_BYTES};
 use parking_lot::Mutex;
@@ -18,12 +22,19 @@ pub struct Slot {
     name: String,
     reading: Mutex<Option<fs::File>>,
     writing: Mutex<Option<DiskFile>>,
+    is_unsynced: AtomicBool,
 }
 
 impl Slot {
     /// The slot in the file of this name.
     pub fn new(directory: &Directory, name: impl Into<String>) -> Slot {
-        Slot { directory: directory.clone(), name: name.into(), reading: Mutex::new(None), writing: Mutex::new(None) }
+        Slot {
+            directory: directory.clone(),
+            name: name.into(),
+            reading: Mutex::new(None),
+            writing: Mutex::new(None),
+            is_unsynced: AtomicBool::new(false),
+        }
     }
 
     /// The record, unless it is missing or damaged.
@@ -60,12 +71,15 @@ impl Slot {
             Some(file) => file,
             none => none.insert(self.directory.open(&self.name)?),
         };
+        self.is_unsynced.store(true, Relaxed);
         self.directory.perform(Operation::Write(file, 0, &[&framed(record)]))
     }
 
     /// Makes what this process wrote durable.
     pub fn sync(&self) -> Result<()> {
-        self.writing.lock().as_ref().map_or(Ok(()), |file| self.directory.perform(Operation::Sync(file)))
+        let writing = self.writing.lock();
+        let Some(file) = writing.as_ref().filter(|_| self.is_unsynced.load(Relaxed)) else { return Ok(()) };
+        self.directory.perform(Operation::Sync(file)).map(|()| self.is_unsynced.store(false, Relaxed))
     }
 
     /// Overwrites the record, and makes it and the file's name durable.

@@ -6,29 +6,55 @@ use moloch_bench::Events;
 use moloch_chain::{Chain, Setup};
 use moloch_core::{Pending, Writer};
 
-use crate::{LINE_BYTES, Result, network::Node, ourselves};
+use crate::{LINE_BYTES, Result, cluster::Cluster, network::Node, ourselves};
 
 /// As many as the peers' drivers take.
 const LONE_EVENTS: u64 = 3000;
 const SINGLE_EVENTS: u64 = 200_000;
+/// Each validator stores them all on the one disk.
+const CLUSTER_EVENTS: u64 = 600_000;
 
 pub fn main() -> Result<()> {
     let [_, mode, file, home] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: MODE FILE NEW_DIR".into());
     };
-    let (file, chain) = (Path::new(file), Chain::init(home, &Setup::default())?);
-    let figure = match mode.as_str() {
-        "library" => in_bulk(&chain.writer()?, file)?,
+    let run = if mode.starts_with("cluster") { on_a_cluster } else { on_one_validator };
+    println!("{}", run(mode, Path::new(file), home)?);
+    Ok(())
+}
+
+fn on_one_validator(mode: &str, file: &Path, home: &str) -> Result<f64> {
+    let chain = Chain::init(home, &Setup::default())?;
+    Ok(match mode {
+        "library" => in_bulk(&chain.writer()?, file, u64::MAX)?,
         "lone" => one_at_a_time(&chain.writer()?, file)?,
         "import" => import(home, file)?,
-        "client" => in_bulk(&Node::start(home)?.writer()?, file)?,
+        "client" => in_bulk(&Node::start(home)?.writer()?, file, u64::MAX)?,
         "client-lone" => one_at_a_time(&Node::start(home)?.writer()?, file)?,
         "gateway" => Node::start(home)?.post(file, u64::MAX, 1000, 16)?,
         "gateway-single" => Node::start(home)?.post(file, SINGLE_EVENTS, 1, 512)?,
         _ => return Err("unknown mode".into()),
-    };
-    println!("{figure}");
-    Ok(())
+    })
+}
+
+fn on_a_cluster(mode: &str, file: &Path, directory: &str) -> Result<f64> {
+    let bulk = |cluster: &Cluster, limit| in_bulk(&cluster.writer()?, file, limit);
+    match mode {
+        "cluster" => bulk(&Cluster::start(directory, 4, 0)?, CLUSTER_EVENTS),
+        "cluster-lone" => one_at_a_time(&Cluster::start(directory, 4, 0)?.writer()?, file),
+        "cluster-down" => bulk(&Cluster::start(directory, 4, 1)?, CLUSTER_EVENTS),
+        "cluster-catch-up" => {
+            let (mut cluster, count) = (Cluster::start(directory, 4, 1)?, records_in(file)?.min(CLUSTER_EVENTS));
+            bulk(&cluster, count).and_then(|_| Ok(count as f64 / cluster.catch_up()?))
+        }
+        "cluster-7" => bulk(&Cluster::start(directory, 7, 0)?, CLUSTER_EVENTS / 2),
+        "cluster-10" => bulk(&Cluster::start(directory, 10, 0)?, CLUSTER_EVENTS / 3),
+        _ => Err("unknown mode".into()),
+    }
+}
+
+fn records_in(file: &Path) -> Result<u64> {
+    Ok(file.metadata()?.len() / LINE_BYTES)
 }
 
 fn each_line(file: &Path, limit: u64, mut each: impl FnMut(u64, &str) -> Result<()>) -> Result<u64> {
@@ -44,10 +70,10 @@ fn each_line(file: &Path, limit: u64, mut each: impl FnMut(u64, &str) -> Result<
     Ok(count)
 }
 
-fn in_bulk(writer: &Writer, file: &Path) -> Result<f64> {
+fn in_bulk(writer: &Writer, file: &Path, limit: u64) -> Result<f64> {
     let (events, started, mut waiting) =
         (Events::default(), Instant::now(), std::collections::VecDeque::<Pending>::new());
-    let count = each_line(file, u64::MAX, |number, line| {
+    let count = each_line(file, limit, |number, line| {
         waiting.push_back(writer.record(&events.of(number, line))?);
         while let Some(done) = waiting.pop_front_if(|oldest| oldest.is_done()) {
             done.wait()?;
@@ -73,7 +99,7 @@ fn one_at_a_time(writer: &Writer, file: &Path) -> Result<f64> {
 
 /// The whole command, from its start to its exit.
 fn import(home: &str, file: &Path) -> Result<f64> {
-    let (count, started) = (file.metadata()?.len() / LINE_BYTES, Instant::now());
+    let (count, started) = (records_in(file)?, Instant::now());
     let output = ourselves("moloch")?.args(["--home", home, "--json", "import", "--strict"]).arg(file).output()?;
     let seconds = started.elapsed().as_secs_f64();
     match output.status.success() && String::from_utf8(output.stdout)?.contains(&format!(r#""imported":{count},"#)) {

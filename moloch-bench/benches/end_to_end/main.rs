@@ -3,6 +3,7 @@
 //! Each figure comes from a process of its own and a fresh directory. A peer is a program that is called as
 //! `DRIVER MODE FILE NEW_DIR` and prints one number, as Moloch's own driver does.
 
+mod cluster;
 mod driver;
 mod measure;
 mod network;
@@ -27,8 +28,8 @@ const LINE_BYTES: u64 = moloch_bench::RECORD_BYTES as u64 + 1;
 /// Set to `moloch` or `driver`, this program acts as that.
 const ROLE: &str = "MOLOCH_BENCH_ROLE";
 
-/// Each row's mode for Moloch, its mode for the peers, and its unit.
-const ROWS: [(&str, &str, &str); 7] = [
+/// Each row's mode for Moloch, its mode for the peers if they have one, and its unit.
+const ROWS: [(&str, &str, &str); 13] = [
     ("library", "embedded", "events/s"),
     ("import", "embedded", "events/s"),
     ("lone", "embedded-lone", "ms"),
@@ -36,6 +37,12 @@ const ROWS: [(&str, &str, &str); 7] = [
     ("gateway", "remote", "events/s"),
     ("gateway-single", "remote-single", "events/s"),
     ("client-lone", "remote-lone", "ms"),
+    ("cluster", "cluster", "events/s"),
+    ("cluster-lone", "cluster-lone", "ms"),
+    ("cluster-down", "cluster-down", "events/s"),
+    ("cluster-catch-up", "", "events/s"),
+    ("cluster-7", "cluster-7", "events/s"),
+    ("cluster-10", "cluster-10", "events/s"),
 ];
 
 #[derive(Parser)]
@@ -49,6 +56,9 @@ struct Arguments {
     /// A peer to run beside Moloch; repeatable
     #[arg(long = "peer", value_name = "DRIVER")]
     peers: Vec<PathBuf>,
+    /// A peer for the cluster's rows; repeatable
+    #[arg(long = "cluster-peer", value_name = "DRIVER")]
+    cluster_peers: Vec<PathBuf>,
     /// Where to write: a real disk, with 1.5 KB free for each event of each run
     #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
     directory: PathBuf,
@@ -77,14 +87,15 @@ fn compare(arguments: &Arguments) -> Result<()> {
     let scratch = tempfile::tempdir_in(&arguments.directory)?;
     let file = scratch.path().join("records.json");
     write_records(&file, if arguments.bench { arguments.events } else { 1000 })?;
-    println!("{:<15}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
+    println!("{:<18}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
     let mut peers_ran = Vec::new();
     for (row, peer_mode, unit) in ROWS
         .into_iter()
         .filter(|(row, ..)| arguments.rows.is_empty() || arguments.rows.iter().any(|wanted| wanted == row))
     {
         let mut runs = vec![("moloch".into(), ourselves("driver")?, row)];
-        let peers = arguments.peers.iter().filter(|_| !peers_ran.contains(&peer_mode));
+        let peers = if row.starts_with("cluster") { &arguments.cluster_peers } else { &arguments.peers };
+        let peers = peers.iter().filter(|_| !peer_mode.is_empty() && !peers_ran.contains(&peer_mode));
         runs.extend(
             peers.map(|peer| (peer.file_stem().unwrap_or_default().to_string_lossy(), Command::new(peer), peer_mode)),
         );
@@ -96,7 +107,7 @@ fn compare(arguments: &Arguments) -> Result<()> {
             let run = measure::run(command.arg(mode).arg(&file).arg(&directory), &directory)?;
             let figure = format!("{:.*} {unit}", if unit == "ms" { 3 } else { 0 }, run.figure);
             println!(
-                "{row:<15}{product:<16}{figure:>21}{:>14.0}{:>14.1}",
+                "{row:<18}{product:<16}{figure:>21}{:>14.0}{:>14.1}",
                 run.memory_bytes as f64 / 1e6,
                 run.disk_bytes as f64 / 1e6
             );

@@ -35,15 +35,20 @@ impl Drop for Node {
 
 impl Node {
     pub fn start(home: &str) -> Result<Node> {
+        Node::start_with(Home::new(home), &["--gateway", "--listen", "127.0.0.1:0"])
+    }
+
+    pub fn start_with(home: Home, flags: &[&str]) -> Result<Node> {
         let mut command = ourselves("moloch")?;
-        command
-            .args(["--home", home, "node", "--gateway", "--listen", "127.0.0.1:0"])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut node = Node { process: command.spawn()?, home: Home::new(home), url: String::new() };
+        command.arg("--home").arg(home.path()).arg("node").args(flags).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut node = Node { process: command.spawn()?, home, url: String::new() };
         BufReader::new(node.process.stdout.as_mut().expect("it was piped")).read_line(&mut node.url)?;
         node.url = node.url.split_whitespace().last().ok_or("the node did not start")?.to_owned();
         Ok(node)
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     pub fn writer(&self) -> Result<Writer> {

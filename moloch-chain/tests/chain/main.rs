@@ -12,6 +12,7 @@ mod forged_bundles;
 mod grants;
 mod keys;
 mod lying_node;
+mod members;
 mod mempool;
 mod policies;
 mod proofs;

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use moloch_crypto::Hash;
 
 use crate::{
-    Act, Entry, Error, EventIndex, Head, KeyNumber, LogSize, Page, Refusal, Search, Session, SessionId, StreamBundle,
-    StreamId,
+    Act, Entry, Error, EventIndex, Head, KeyNumber, LogSize, NodeHealth, Page, Refusal, Search, Session, SessionId,
+    StreamBundle, StreamId,
 };
 
 /// The media type of bodies and answers.
@@ -66,6 +66,8 @@ routes! {
     CONSISTENCY "/v1/consistency": (LogSize, LogSize) => Vec<Hash>;
     /// Takes the index at which a block starts (u64). Gives encoded blocks from there on.
     BLOCKS "/v1/blocks": EventIndex => Bytes;
+    /// Takes nothing. Gives each node's key (u32), its height if it is in reach (u64), and any evidence against it.
+    HEALTH "/v1/nodes": () => Vec<NodeHealth>;
 }
 
 /// An error as a node reports it: the status, the kind and the sentence.

@@ -65,8 +65,18 @@ impl Endpoint {
     }
 
     /// Sends one request. If it may have arrived and no answer of the node's came back, it is [`Error::Uncertain`].
-    pub(super) fn post(&self, path: &str, bearer: Option<&str>, body: &[u8]) -> Result<Vec<u8>> {
+    pub(super) fn post(
+        &self,
+        path: &str,
+        bearer: Option<&str>,
+        body: &[u8],
+        patience: Option<Duration>,
+    ) -> Result<Vec<u8>> {
         let mut request = self.agent.post(format!("{}{path}", self.url)).content_type(api::MEDIA_TYPE);
+        if patience.is_some() {
+            let config = request.config().timeout_send_request(patience).timeout_send_body(patience);
+            request = config.timeout_recv_response(patience).timeout_recv_body(patience).build();
+        }
         if let Some(bearer) = bearer {
             request = request.header("authorization", format!("Bearer {bearer}"));
         }

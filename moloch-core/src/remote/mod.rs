@@ -1,6 +1,7 @@
 //! A chain on other machines, as a [`Ledger`]. It only carries questions and answers: a [`Client`] checks them.
 //!
-//! A call goes to the node that last answered, and on to the others while it finds them unavailable.
+//! A call goes to the node that last answered, and on to the others while it finds them unavailable or
+//! silent. One node's refusal of a bundle is put to a second, so that no node alone can keep a writer out.
 
 pub mod api;
 mod bearer;
@@ -23,8 +24,12 @@ use parking_lot::Mutex;
 
 use crate::{
     Acknowledgement, Act, Bundle, ChainId, Checked, Client, Entry, Error, EventIndex, Head, Key, KeyNumber, Ledger,
-    LogSize, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, Time, Trust, codec::Wire,
+    LogSize, NodeHealth, Page, Refusal, Result, Search, Session, SessionId, StreamBundle, StreamId, Time, Trust,
+    codec::Wire,
 };
+
+/// How long a node may be silent over a head or a bundle, if there is another to try. It answers either in less.
+const FAILOVER_TIME: Duration = Duration::from_secs(8);
 
 /// The nodes of one chain, and the keys in whose name they are read.
 pub struct Remote {
@@ -63,9 +68,24 @@ impl Remote {
         route: api::Route<Question, Answer>,
         ask: &Question,
     ) -> Result<Answer> {
+        self.read_within(route, ask, None)
+    }
+
+    /// How long to wait for a node that may take `wait` on purpose, unless that is as long as for any call.
+    fn patience(&self, wait: Duration) -> Option<Duration> {
+        (self.nodes.all.len() > 1).then_some(wait + FAILOVER_TIME)
+    }
+
+    fn read_within<Question: Wire, Answer: Wire>(
+        &self,
+        route: api::Route<Question, Answer>,
+        ask: &Question,
+        patience: Option<Duration>,
+    ) -> Result<Answer> {
         let body = ask.encode();
         let from = |node: &Endpoint| {
-            let post = |credential: &Credential| node.post(route.path, Some(&credential.bearer(self.chain)), &body);
+            let post =
+                |credential: &Credential| node.post(route.path, Some(&credential.bearer(self.chain)), &body, patience);
             let attempt = || self.credentials.first(post, |error| matches!(error, Error::Denied(_)));
             let started = Instant::now();
             match attempt() {
@@ -74,7 +94,8 @@ impl Remote {
                 outcome => outcome,
             }
         };
-        match self.nodes.first(from, is_passing) {
+        // A node that is behind may not know our key yet.
+        match self.nodes.first(from, |error| is_passing(error) || matches!(error, Error::Denied(_))) {
             Ok(answer) => Answer::decode(&answer).checking("the node's answer is malformed"),
             Err(Error::Uncertain(why)) => Err(Error::Unavailable(why)),
             Err(error) => Err(error),
@@ -107,19 +128,19 @@ impl<T> Choice<T> {
         (!all.is_empty()).then(|| Choice { all, preferred: AtomicUsize::new(0) })
     }
 
-    /// The first outcome that is no reason to move on, or else the first error.
-    fn first<R>(&self, mut attempt: impl FnMut(&T) -> Result<R>, move_on: impl Fn(&Error) -> bool) -> Result<R> {
-        let (preferred, mut first_error) = (self.preferred.load(Relaxed), None);
+    /// The first outcome that is no reason to move on, or else the first error that will not pass, or else the first.
+    fn first<R>(&self, mut attempt: impl FnMut(&T) -> Result<R>, mut move_on: impl FnMut(&Error) -> bool) -> Result<R> {
+        let (preferred, mut errors) = (self.preferred.load(Relaxed), Vec::new());
         for at in (preferred..self.all.len()).chain(0..preferred) {
             match attempt(&self.all[at]) {
-                Err(error) if move_on(&error) => drop(first_error.get_or_insert(error)),
+                Err(error) if move_on(&error) => errors.push(error),
                 outcome => {
                     self.preferred.store(at, Relaxed);
                     return outcome;
                 }
             }
         }
-        Err(first_error.expect("a choice is never empty"))
+        Err(errors.into_iter().min_by_key(is_passing).expect("a choice is never empty"))
     }
 }
 
@@ -128,7 +149,8 @@ impl Ledger for Remote {
         let started = Instant::now();
         loop {
             let left = wait.saturating_sub(started.elapsed());
-            let head = self.read(api::HEAD, &(known, left.min(api::MAX_WAIT).as_millis() as u32))?;
+            let step = left.min(api::MAX_WAIT);
+            let head = self.read_within(api::HEAD, &(known, step.as_millis() as u32), self.patience(step))?;
             if head.header.size() != known || left <= api::MAX_WAIT {
                 return Ok(head);
             }
@@ -144,18 +166,18 @@ impl Ledger for Remote {
     }
 
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
-        let (path, mut doubt) = (format!("{}?known={known}", api::SUBMIT), None);
-        let to = |node: &Endpoint| {
-            node.post(&path, None, bundle.bytes()).inspect_err(|error| {
-                if let Error::Uncertain(_) = error {
-                    doubt = Some(error.clone());
-                }
-            })
+        let (path, mut doubt, mut refusals) = (format!("{}?known={known}", api::SUBMIT), None, 0);
+        let to = |node: &Endpoint| node.post(&path, None, bundle.bytes(), self.patience(Duration::ZERO));
+        let move_on = |error: &Error| {
+            doubt = doubt.take().or_else(|| matches!(error, Error::Uncertain(_)).then(|| error.clone()));
+            refusals += usize::from(!is_passing(error));
+            refusals < 2
         };
-        match self.nodes.first(to, is_passing) {
+        match self.nodes.first(to, move_on) {
             Ok(answer) => Acknowledgement::decode(&answer).checking("the node's receipt is malformed"),
-            // A bundle that landed is never refused. Any other error says nothing of what an earlier node did.
-            Err(refused @ Error::Refused(_)) => Err(refused),
+            // A bundle that landed is never refused, except as early by a node that is behind. Any other error says
+            // nothing of what an earlier node did.
+            Err(Error::Refused(refusal)) if refusal != Refusal::OutOfOrder => Err(refusal.into()),
             Err(error) => Err(doubt.unwrap_or(error)),
         }
     }
@@ -190,5 +212,9 @@ impl Ledger for Remote {
 
     fn blocks(&self, from: EventIndex) -> Result<Bytes> {
         self.read(api::BLOCKS, &from)
+    }
+
+    fn health(&self) -> Result<Vec<NodeHealth>> {
+        self.read(api::HEALTH, &())
     }
 }

@@ -54,8 +54,7 @@ impl Connect {
         files::create_directory(home.path())?;
         let size = client.as_ref().ok().map(|client| keep_checkpoint(context, client, None)).transpose()?;
         files::replace(&home.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)?;
-        let text = toml::to_string(&nodes).expect("texts make a table");
-        files::replace(&Nodes::path(home), text.as_bytes(), files::PUBLIC)?;
+        nodes.save(home)?;
         if let Err(why) = client {
             output::say(format_args!("warning: {why}: see `moloch key new` and `moloch admin add-key`"));
         }
@@ -76,6 +75,11 @@ impl Nodes {
         let endpoints = self.urls.iter().map(|url| Endpoint::new(url, self.ca.as_deref())).collect::<Result<_>>()?;
         let trust = context.trust()?;
         Client::new(Arc::new(Remote::new(endpoints, trust.chain(), keys)?), trust)
+    }
+
+    pub fn save(&self, home: &Home) -> Result<()> {
+        let text = toml::to_string(self).expect("texts make a table");
+        files::replace(&Nodes::path(home), text.as_bytes(), files::PUBLIC)
     }
 
     fn path(home: &Home) -> PathBuf {

@@ -171,8 +171,11 @@ impl Context {
     /// How the home's own chain is opened.
     pub fn chain_options(&self) -> Result<Options> {
         // Reading needs no validator's key, and so does not ask for its passphrase.
-        let usable =
-            self.key_files(Role::Validator)?.into_iter().filter(|(_, file)| !(self.only_reads && file.is_protected()));
+        let usable = self
+            .key_files(Role::Validator)?
+            .into_iter()
+            .chain(self.key_files(Role::Replica)?)
+            .filter(|(_, file)| !(self.only_reads && file.is_protected()));
         let validators = usable.map(|(path, file)| self.unlock(&path, &file).map(Arc::new)).collect::<Result<_>>()?;
         Ok(Options { validators, trust: Some(self.trust()?), ..Options::default() })
     }

@@ -7,11 +7,13 @@ mod append;
 mod audit;
 mod backup;
 mod claims;
+mod cluster;
 mod connect;
 pub mod context;
 mod custody;
 mod demo;
 mod filters;
+mod health;
 mod import;
 mod init;
 mod key;
@@ -79,6 +81,9 @@ enum Command {
     Status,
     /// Serve this home's chain over HTTP
     Node(serve::Node),
+    /// Try a chain with several validators, or join one
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Make this home a client of a chain's nodes
     Connect(connect::Connect),
     /// Take shippers' logs, seal them, and write them to the chain
@@ -139,6 +144,7 @@ impl Cli {
             Command::Audit(command) => command.run(context),
             Command::Status => status::status(context),
             Command::Node(command) => command.run(context),
+            Command::Cluster(command) => command.run(context),
             Command::Connect(command) => command.run(context),
             Command::Gateway(command) => command.run(context),
             Command::Token(command) => command.run(context),

@@ -4,6 +4,8 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use moloch_core::{Error, Result, Role};
 use serde_json::json;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::Context;
 use crate::{
@@ -77,7 +79,6 @@ impl Node {
         let mut config = configure(context, self.tls, self.intake)?;
         config.node.listen = self.listen.unwrap_or(config.node.listen);
         let chain = context.chain()?;
-        chain.node_key()?;
         let writer = || Ok(chain.governance()?.first_in_force(&context.keys(Role::Writer)?, Role::Writer)?.1.clone());
         let writer: Result<_> = self.gateway.then(writer).transpose();
         serve(context, &config, server::start(&chain, writer?, &config)?)
@@ -93,14 +94,19 @@ impl Gateway {
     }
 }
 
-fn configure(context: &Context, tls: Tls, intake: Intake) -> Result<Config> {
+pub(super) fn start_logging(context: &Context) {
+    // The consensus engine reports every vote, and warns of what is routine.
+    let targets = Targets::new().with_default(Level::ERROR).with_target("moloch", Level::INFO);
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     if context.json {
-        logs.json().flatten_event(true).init()
+        logs.json().flatten_event(true).finish().with(targets).init()
     } else {
-        logs.init()
+        logs.finish().with(targets).init()
     }
+}
 
+fn configure(context: &Context, tls: Tls, intake: Intake) -> Result<Config> {
+    start_logging(context);
     let mut config = Config::of(&context.home)?;
     if !tls.tls_name.is_empty() || tls.tls_cert.is_some() {
         config.tls = TlsConfig { names: tls.tls_name, cert: tls.tls_cert, key: tls.tls_key };

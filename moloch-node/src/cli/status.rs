@@ -6,7 +6,7 @@ use moloch_core::{Compartment, Field, Governance, PolicyVersion, Result, Role, T
 use serde_json::json;
 
 use super::{
-    Context,
+    Context, health,
     output::{self, count, list},
 };
 
@@ -58,7 +58,8 @@ pub fn status(context: &Context) -> Result<()> {
     for role in Role::ALL {
         roles_here.extend(context.key_files(role)?.first().map(|_| role));
     }
-    let mut warnings = Vec::from_iter(shared_roles(&roles_here));
+    let health = health::of(&context.client()?, &view)?;
+    let mut warnings = Vec::from_iter(health.warnings.into_iter().chain(shared_roles(&roles_here)));
     warnings.extend(
         storage.as_ref().filter(|storage| storage.owes_erasure).map(|_| {
             "an erasure was ordered and is not finished: any command with the validator's key resumes it".into()
@@ -71,7 +72,7 @@ pub fn status(context: &Context) -> Result<()> {
     };
     let validators: Vec<&String> = governance.validators().iter().map(|listed| &listed.key.name).collect();
     let json = json!({
-        "epoch": governance.epoch(), "validators": validators,
+        "epoch": governance.epoch(), "validators": validators, "nodes": health.json,
         "name": governance.name(), "chain": governance.chain().to_string(), "level": governance.level(), "size": size, "blocks": blocks,
         "committed": view.header.time.to_string(), "acts": governance.act_count(), "quorum": governance.quorum(),
         "keys": governance.keys().iter().map(key_json).collect::<Vec<_>>(),
@@ -93,6 +94,7 @@ pub fn status(context: &Context) -> Result<()> {
             count(governance.act_count(), "act")
         ),
     ];
+    lines.extend(health.lines);
     for listed in governance.keys() {
         let (key, ended) = (&listed.key, listed.ended_by.map_or(String::new(), |act| format!(", ended by act {act}")));
         lines.push(format!(

@@ -77,13 +77,18 @@ impl Service {
     }
 
     /// Serves until one of the signals comes, then stops.
-    pub fn run_until(self, Signals([mut terminate, mut interrupt]): Signals) {
+    pub fn run_until(self, signals: Signals) {
+        self.wait_for(signals);
+        drop(self);
+        tracing::info!("stopped");
+    }
+
+    /// Serves until one of the signals comes.
+    pub fn wait_for(&self, Signals([mut terminate, mut interrupt]): Signals) {
         self.runtime().block_on(async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         });
         tracing::info!("stopping");
-        drop(self);
-        tracing::info!("stopped");
     }
 
     pub(crate) fn keep(&mut self, value: impl Send + 'static) {

@@ -13,10 +13,11 @@ mod tiles;
 use std::{net::Ipv4Addr, sync::Arc};
 
 use moloch_chain::Chain;
-use moloch_core::{Key, Result};
+use moloch_core::{Error, Key, Result};
 pub use presence::running_node;
 
 use crate::{
+    cluster::{Cluster, Honest},
     config::Config,
     gateway::Gateway,
     net::{Front, Routes, Service},
@@ -35,9 +36,16 @@ struct Node {
 pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
     let mut presence = presence::Presence::claim(chain.home())?;
     let mut service = Service::new(chain.home(), config)?;
+    let cluster = match &config.cluster {
+        // A newcomer may have yet to fetch the act that lists its key.
+        Some(cluster) if !chain.keys_at_hand().is_empty() => Some(Cluster::start(chain, cluster, Arc::new(Honest))?),
+        _ => check_is_only_validator(chain).map(|()| None)?,
+    };
     let recorder = reads::Recorder::start(chain.clone())?;
     let mut routes = Node::new(chain, service.front.clone(), recorder.journal()).routes();
     service.keep(recorder);
+    // It outlasts the recorder, whose last record it orders.
+    service.keep(cluster);
 
     let gateway = writer.map(|key| Gateway::new(&service, chain.home(), &chain.client()?, key, config)).transpose()?;
     if let Some(gateway) = &gateway {
@@ -55,6 +63,16 @@ pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result
     presence.publish(&format!("http://{local}"))?;
     service.keep(presence);
     Ok(service)
+}
+
+fn check_is_only_validator(chain: &Chain) -> Result<()> {
+    let key = chain.node_key()?;
+    match chain.governance()?.validators() {
+        [only] if only.key == *key.public() => Ok(()),
+        _ => Err(Error::Input(
+            "this node is not the chain's only validator, so it needs peers: see `moloch cluster join`".into(),
+        )),
+    }
 }
 
 impl Node {

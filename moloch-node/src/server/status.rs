@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::HeaderMap};
-use moloch_core::Error;
+use moloch_core::{Error, Ledger};
 use serde_json::{Value, json};
 
 use super::Node;
@@ -47,12 +47,15 @@ async fn status(
 
 async fn metrics(State(node): State<Arc<Node>>, Extension(peer): Extension<Peer>) -> Result<Exposition, Fault> {
     let (mut text, counts, chain) = (node.front.exposition(peer)?, &node.front.metrics, node.chain.clone());
-    let status = blocking(move || Ok(chain.status()?)).await?;
+    let (status, nodes) = blocking(move || Ok((chain.status()?, chain.health()?))).await?;
     text.gauge("log_entries", "Entries under the newest checkpoint.", status.size);
     text.gauge("log_blocks", "Blocks under the newest checkpoint.", status.blocks);
     text.gauge("waiting_bytes", "Bundles that wait for a block.", status.waiting_bytes);
     text.gauge("halted", "1 if the chain takes no writes.", u8::from(status.halted.is_some()));
     text.gauge("owes_erasure", "1 if an erasure is unfinished.", u8::from(status.owes_erasure));
+    let (in_reach, accused) = (nodes.iter().flat_map(|node| node.height), nodes.iter().flat_map(|node| &node.evidence));
+    text.gauge("cluster_nodes", "Nodes of its cluster that are in reach, with itself.", in_reach.count());
+    text.gauge("cluster_equivocators", "Validators' keys that it has seen sign two things.", accused.count());
     text.counter("bundles_total", "Bundles acknowledged over HTTP.", &counts.bundles);
     text.counter("queries_total", "Pages of events or blocks served.", &counts.queries);
     Ok(text)

@@ -1,0 +1,105 @@
+//! Chains with several validators, with no network: what makes a checkpoint final, and what a newcomer believes.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use moloch_chain::{
+    Chain, Options, Setup,
+    member::{Member, Orderer},
+};
+use moloch_core::*;
+use tempfile::TempDir;
+
+use crate::fixture::{liar::Liar, *};
+
+/// These tests only read and catch up.
+enum NoCluster {}
+
+impl Orderer for NoCluster {
+    fn order(&self, _: CheckedBundle) -> Result<EventIndex> {
+        match *self {}
+    }
+    fn obstacle(&self, _: &Governance, _: bool) -> Option<Error> {
+        match *self {}
+    }
+    fn health(&self, _: &Chain, _: Height) -> Result<Vec<NodeHealth>> {
+        match *self {}
+    }
+}
+
+/// A replica's copy of the chain as it is now.
+fn copy_of(fixture: &Fixture) -> (Member, TempDir) {
+    let (directory, key) = (TempDir::new().unwrap(), fixture.add_key("mirror", Role::Replica));
+    let (home, trust) = (Home::new(directory.path()), Arc::new(Trust::clone(fixture.trust())));
+    let options = Options { validators: vec![key], trust: Some(trust.clone()), ..Options::default() };
+    Member::copy_chain(&home, options.clone(), &Client::new(Arc::new(fixture.chain.clone()), trust).unwrap()).unwrap();
+    (Member::join(&Chain::open_with(&home, options).unwrap(), Weak::<NoCluster>::new()).unwrap(), directory)
+}
+
+type Bend = Box<dyn Fn(&mut Block) + Send + Sync>;
+
+/// Changes the first block of each answer.
+fn bending(bend: Bend) -> impl Fn(&mut Bytes) + Send + Sync {
+    move |bytes| {
+        let mut block = Block::split_from(bytes).unwrap();
+        bend(&mut block);
+        *bytes = [block.pieces().concat(), bytes.to_vec()].concat().into();
+    }
+}
+
+#[test]
+fn a_checkpoint_takes_three_different_validators_of_four_on_one_head() {
+    let directory = TempDir::new().unwrap();
+    let homes: Vec<Home> = (0..5).map(|at| Home::new(directory.path().join(at.to_string()))).collect();
+    let trust = Chain::init_trial(&homes[4], &homes[..4], &Setup::default()).unwrap();
+    let cosign = |at: usize, root| {
+        let (head, key) =
+            (TreeHead { size: LogSize(9), root: [root; 32] }, &homes[at].keys(Role::Validator).unwrap()[0]);
+        Cosignature::verify(&Cosignature::sign(head, &trust, key, Time::now()).note(), &trust).unwrap()
+    };
+    for third in [cosign(1, 0), cosign(2, 1)] {
+        assert!(Cosignature::checkpoint(&[cosign(0, 0), cosign(1, 0), third], &trust).is_none());
+    }
+    let checkpoint = Cosignature::checkpoint(&[cosign(0, 0), cosign(1, 0), cosign(3, 0)], &trust).unwrap();
+    let mut lines: Vec<&str> = checkpoint.note().split_inclusive('\n').collect();
+    assert_eq!(Checkpoint::verify(&lines.concat(), &trust).unwrap().head(), checkpoint.head());
+    lines[6] = lines[5];
+    assert_fails(Checkpoint::verify(&lines.concat(), &trust), "2 of its 4");
+}
+
+#[test]
+fn catching_up_takes_no_block_that_is_altered_unvouched_or_emptied_without_an_order() {
+    let fixture = Fixture::new();
+    let ((member, _directory), fork) = (copy_of(&fixture), fixture.fork());
+    let (before, node) = (member.standing().unwrap().last, Liar::new(&fixture.chain));
+    let indexes = write(&fixture.writer(), &events(0..4));
+    write(&fork.writer(), &events(0..4));
+    fixture.govern(Change::Erase(order(&indexes[..1]))).unwrap();
+    let client = Client::new(node.clone(), member.trust().clone()).unwrap();
+
+    let forked = Block::split_from(&mut fork.chain.blocks(indexes[0]).unwrap()).unwrap();
+    let (forked_bundles, forked_block) = (forked.bundles.clone(), forked);
+    let emptied = |block: &mut Block| {
+        let bundle = Bundle::parse(block.bundles[0].1.clone()).unwrap();
+        block.bundles[0].1 = bundle.without(|offset| offset == 1).unwrap().unwrap().bytes().clone();
+    };
+    let lies: [(Bend, _); 3] = [
+        (Box::new(move |block| *block = forked_block.clone()), "the peer's blocks"),
+        (Box::new(move |block| block.bundles = forked_bundles.clone()), "does not follow"),
+        (Box::new(emptied), "no order erases"),
+    ];
+    for (lie, words) in lies {
+        node.lie(bending(lie));
+        assert_fails(member.catch_up(&client, Duration::MAX), words);
+        assert_eq!(member.standing().unwrap().last, before);
+    }
+
+    node.lie(|_: &mut ()| ());
+    member.catch_up(&client, Duration::MAX).unwrap();
+    assert_eq!(member.standing().unwrap().published, fixture.client.sync().unwrap().header);
+    let report = moloch_chain::audit::audit_files(member.chain().home(), member.trust(), None, |_, _| ()).unwrap();
+    assert_eq!((report.faults, report.events, report.erased), (Vec::new(), 3, 1));
+}

@@ -1,0 +1,103 @@
+//! One validator's engine, fed by hand.
+
+use std::sync::Arc;
+
+use moloch_chain::{Chain, Setup};
+use moloch_core::{Governance, Height, Home, Key, KeyNumber, Role};
+use tempfile::TempDir;
+
+use super::{Engine, Output};
+use crate::cluster::{Ballot, Signed, Step, journal::Journal};
+
+const HEIGHT: Height = Height(1);
+
+struct Four {
+    directory: TempDir,
+    governance: Arc<Governance>,
+    keys: Vec<(KeyNumber, Arc<Key>)>,
+}
+
+impl Four {
+    fn new() -> Four {
+        let directory = TempDir::new().unwrap();
+        let homes: Vec<Home> = (0..5).map(|at| Home::new(directory.path().join(at.to_string()))).collect();
+        Chain::init_trial(&homes[4], &homes[..4], &Setup::default()).unwrap();
+        let governance = Chain::open(homes[0].path()).unwrap().governance().unwrap();
+        let keys = governance.validators().iter().zip(&homes);
+        let keys = keys.map(|(listed, home)| (listed.number, home.keys(Role::Validator).unwrap().remove(0))).collect();
+        Four { directory, governance, keys }
+    }
+
+    /// The first validator, as after a crash. In round `r`, validator `1 + r` proposes.
+    fn restart(&self) -> (Engine, Journal) {
+        let mut log = Journal::open(self.directory.path(), "log").unwrap();
+        (Engine::start(HEIGHT, &self.governance, self.keys[0].clone(), &mut log).unwrap(), log)
+    }
+
+    fn ballot(&self, by: usize, round: u32, step: Step, block: Option<u8>) -> Signed {
+        let (validator, key) = &self.keys[by];
+        let ballot = Ballot {
+            height: HEIGHT,
+            round,
+            step,
+            block: block.map(|byte| [byte; 32]),
+            valid_round: None,
+            validator: *validator,
+        };
+        ballot.sign(self.governance.chain(), key)
+    }
+}
+
+fn hear(engine: &mut Engine, log: &mut Journal, ballots: &[Signed]) -> Vec<Signed> {
+    for signed in ballots {
+        assert!(engine.hear(signed, log).unwrap());
+        if signed.ballot.step == Step::Propose {
+            engine.judge(signed.ballot.round, signed.ballot.block.unwrap(), true, log).unwrap();
+        }
+    }
+    let own = |output| if let Output::Ballot(signed) = output { Some(signed) } else { None };
+    engine.take_outputs(log).unwrap().into_iter().filter_map(own).collect()
+}
+
+#[test]
+fn after_a_crash_it_repeats_its_vote_and_does_not_vote_for_a_second_proposal() {
+    let (four, said) = (Four::new(), |four: &Four| [four.ballot(0, 0, Step::Prevote, Some(1))]);
+    let (mut engine, mut log) = four.restart();
+    assert_eq!(hear(&mut engine, &mut log, &[four.ballot(1, 0, Step::Propose, Some(1))]), said(&four));
+    let (mut engine, mut log) = four.restart();
+    assert_eq!(hear(&mut engine, &mut log, &[four.ballot(1, 0, Step::Propose, Some(2))]), said(&four));
+    assert_eq!(engine.take_evidence()[0].second, four.ballot(1, 0, Step::Propose, Some(2)));
+}
+
+#[test]
+fn a_lock_survives_a_crash() {
+    let four = Four::new();
+    let (mut engine, mut log) = four.restart();
+    let polka = [(1, Step::Propose), (1, Step::Prevote), (2, Step::Prevote)]
+        .map(|(by, step)| four.ballot(by, 0, step, Some(1)));
+    assert!(hear(&mut engine, &mut log, &polka).contains(&four.ballot(0, 0, Step::Precommit, Some(1))));
+    let (mut engine, mut log) = four.restart();
+    let next_round = [(2, Step::Prevote), (3, Step::Prevote), (2, Step::Propose)]
+        .map(|(by, step)| four.ballot(by, 1, step, Some(2)));
+    assert_eq!(hear(&mut engine, &mut log, &next_round).last(), Some(&four.ballot(0, 1, Step::Prevote, None)));
+}
+
+#[test]
+fn only_a_quorum_s_true_precommits_of_one_round_and_block_decide() {
+    let four = Four::new();
+    let (mut engine, _) = four.restart();
+    let [one, two, three] = [1, 2, 3].map(|by| four.ballot(by, 0, Step::Precommit, Some(1)));
+    let other_height = Ballot { height: Height(2), ..three.ballot }.sign(four.governance.chain(), &four.keys[3].1);
+    let false_thirds = [
+        two,
+        other_height,
+        Signed { signature: two.signature, ..three },
+        four.ballot(3, 1, Step::Precommit, Some(1)),
+        four.ballot(3, 0, Step::Prevote, Some(1)),
+        four.ballot(3, 0, Step::Precommit, Some(2)),
+    ];
+    for third in false_thirds {
+        assert_eq!(engine.decided_by(&[one, two, third]), None, "{third:?}");
+    }
+    assert_eq!((engine.decided_by(&[one, two]), engine.decided_by(&[one, two, three])), (None, Some([1; 32])));
+}

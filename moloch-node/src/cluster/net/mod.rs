@@ -1,0 +1,240 @@
+//! Connections to the other nodes. Nothing of the chain goes to a peer unless the chain lists one of its keys now.
+//!
+//! A node dials the addresses that it was given and answers listed callers, and either way a connection serves both
+//! ends. An unlisted node that *we* dialled is only asked for blocks, since we may be too far behind to know its key.
+
+mod handshake;
+mod link;
+mod questions;
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use link::Link;
+pub use link::Peer;
+use moloch_chain::Chain;
+use moloch_core::{ChainId, Error, Governance, Height, Key, KeyNumber, Ledger, PublicKey, Result, Role, codec::Wire};
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpListener,
+    runtime::{self, Runtime},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use super::Message;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+const REDIAL: Duration = Duration::from_millis(250);
+/// Callers that have yet to show a key.
+const MAX_STRANGERS: usize = 128;
+/// Two nodes may dial each other, and connections from before a restart linger.
+const MAX_LINKS_PER_KEY: usize = 8;
+
+/// The connections, and the threads that serve them. Dropping it closes them all.
+pub(super) struct Network {
+    pub peers: Peers,
+    runtime: Option<Runtime>,
+}
+
+/// A handle on the connections.
+#[derive(Clone)]
+pub(super) struct Peers(Arc<Shared>);
+
+/// Who we are to our peers.
+pub(super) enum Host {
+    /// A running node.
+    Node(Chain),
+    /// A home that has no blocks yet, and only asks for them.
+    Newcomer(ChainId, Vec<Arc<Key>>),
+}
+
+struct Shared {
+    host: Host,
+    identity: handshake::Identity,
+    /// The newest final block's height, and the keys as of it.
+    standing: Mutex<Option<(Height, Arc<Governance>)>>,
+    links: Mutex<Vec<Arc<Link>>>,
+    deliver: Box<dyn Fn(Peer, Message) + Send + Sync>,
+}
+
+/// Takes a link out of use when it is dropped.
+struct Registered<'a>(&'a Shared, &'a Arc<Link>);
+
+impl Network {
+    /// Starts to dial `addresses`. Each message is handed to `deliver`, which must not wait.
+    pub fn start(
+        host: Host,
+        addresses: &[String],
+        deliver: impl Fn(Peer, Message) + Send + Sync + 'static,
+    ) -> Result<Network> {
+        let runtime = runtime::Builder::new_multi_thread().thread_name("moloch-peers").enable_all().build();
+        let runtime = runtime.map_err(|cause| Error::Unavailable(format!("cannot start threads: {cause}")))?;
+        let identity = handshake::Identity::new(match &host {
+            Host::Node(chain) => chain.trust().chain(),
+            Host::Newcomer(chain, _) => *chain,
+        });
+        let (standing, links) = Default::default();
+        let shared = Arc::new(Shared { host, identity, standing, links, deliver: Box::new(deliver) });
+        addresses.iter().for_each(|address| drop(runtime.spawn(keep_dialling(shared.clone(), address.clone()))));
+        Ok(Network { peers: Peers(shared), runtime: Some(runtime) })
+    }
+
+    /// Starts to answer callers.
+    pub fn listen(&self, address: SocketAddr) -> Result<()> {
+        let runtime = self.runtime.as_ref().expect("it is taken only on drop");
+        let listener = runtime.block_on(TcpListener::bind(address));
+        let listener = listener.map_err(|cause| Error::Unavailable(format!("cannot listen on {address}: {cause}")))?;
+        runtime.spawn(answer_callers(self.peers.0.clone(), listener));
+        Ok(())
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(2)));
+    }
+}
+
+impl Peers {
+    /// Those that have been heard from lately, once each.
+    pub fn live(&self) -> Vec<Peer> {
+        let mut live: Vec<Peer> = Vec::new();
+        for peer in self.0.links.lock().iter().map(|link| link.peer.lock()).filter(|peer| !peer.is_quiet()) {
+            match live.iter_mut().find(|known| known.id == peer.id) {
+                Some(known) => known.height = known.height.max(peer.height),
+                None => live.push(peer.clone()),
+            }
+        }
+        live
+    }
+
+    /// The live peer that has shown this key, which the chain may not list yet.
+    pub fn holding(&self, key: &PublicKey) -> Option<Peer> {
+        let ids: Vec<_> =
+            self.0.links.lock().iter().filter(|link| link.keys.contains(key)).map(|link| link.peer.lock().id).collect();
+        self.live().into_iter().find(|peer| ids.contains(&peer.id))
+    }
+
+    /// Queues a message for each of these peers that is listed.
+    pub fn send(&self, to: &[Peer], message: &Message) {
+        let encoded = Bytes::from(message.encode());
+        to.iter()
+            .filter(|peer| !peer.keys.is_empty())
+            .filter_map(|peer| self.link(peer))
+            .for_each(|link| link.send(message, encoded.clone()));
+    }
+
+    /// A peer's word on the chain.
+    pub fn ledger(&self, peer: &Peer) -> Option<Arc<dyn Ledger>> {
+        Some(Arc::new(questions::PeerLedger(self.link(peer)?.questions.clone())))
+    }
+
+    /// Takes note of a newer final block, and hangs up on any peer whose last key it ends.
+    pub fn advance(&self, height: Height, governance: &Arc<Governance>) {
+        let before = self.0.standing.lock().replace((height, governance.clone()));
+        if before.is_none_or(|(_, before)| before.act_count() != governance.act_count()) {
+            for link in self.0.links.lock().iter() {
+                let (keys, mut peer) = (self.0.listed(&link.keys), link.peer.lock());
+                if keys.is_empty() && !peer.keys.is_empty() {
+                    link.closed.notify_one();
+                }
+                peer.keys = keys;
+            }
+        }
+    }
+
+    /// Stops claiming a height and serving peers, so that none waits for us or counts on us.
+    pub fn withdraw(&self) {
+        *self.0.standing.lock() = None;
+        self.reconnect();
+    }
+
+    /// Closes every connection, so that the next ones show all the keys that we hold by then.
+    pub fn reconnect(&self) {
+        self.0.links.lock().iter().for_each(|link| link.closed.notify_one());
+    }
+
+    fn link(&self, to: &Peer) -> Option<Arc<Link>> {
+        let leads_there = |peer: &Peer| peer.id == to.id && !peer.is_quiet();
+        self.0.links.lock().iter().find(|link| leads_there(&link.peer.lock())).cloned()
+    }
+}
+
+impl Shared {
+    fn chain(&self) -> Option<&Chain> {
+        if let Host::Node(chain) = &self.host { Some(chain) } else { None }
+    }
+
+    fn height(&self) -> Option<Height> {
+        self.standing.lock().as_ref().map(|(height, _)| *height)
+    }
+
+    /// Those that the chain lists now come first, since only so many are shown.
+    fn own_keys(&self) -> Vec<Arc<Key>> {
+        let mut keys = match &self.host {
+            Host::Node(chain) => chain.keys_at_hand(),
+            Host::Newcomer(_, keys) => keys.clone(),
+        };
+        keys.sort_by_key(|key| self.listed(std::slice::from_ref(key.public())).is_empty());
+        keys
+    }
+
+    fn listed(&self, keys: &[PublicKey]) -> Vec<KeyNumber> {
+        let Some((_, governance)) = self.standing.lock().clone() else { return Vec::new() };
+        let of_nodes = keys.iter().filter(|key| matches!(key.role, Role::Validator | Role::Replica));
+        of_nodes.filter_map(|key| Some(governance.in_force(key).ok()?.number)).collect()
+    }
+
+    fn register<'a>(&'a self, link: &'a Arc<Link>, dialled: bool) -> io::Result<Registered<'a>> {
+        let mut links = self.links.lock();
+        let keys = self.listed(&link.keys);
+        let twins = links.iter().filter(|other| other.peer.lock().keys.iter().any(|key| keys.contains(key)));
+        if !dialled && (keys.is_empty() || twins.count() >= MAX_LINKS_PER_KEY) {
+            return Err(io::Error::other("its key has ended, or has too many connections"));
+        }
+        link.peer.lock().keys = keys;
+        links.push(link.clone());
+        Ok(Registered(self, link))
+    }
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        self.0.links.lock().retain(|link| !Arc::ptr_eq(link, self.1));
+    }
+}
+
+async fn keep_dialling(shared: Arc<Shared>, address: String) {
+    let mut reported = String::new();
+    loop {
+        let connection = async {
+            let greeted = timeout(HANDSHAKE_TIME, shared.identity.dial(&address, &shared.own_keys())).await??;
+            tracing::info!(address, "connected to a peer");
+            reported.clear();
+            link::run(&shared, greeted, true).await
+        };
+        if let Some(cause) = connection.await.err().map(|cause| cause.to_string()).filter(|cause| *cause != reported) {
+            tracing::warn!(address, cause, "no connection to a peer");
+            reported = cause;
+        }
+        sleep(REDIAL).await;
+    }
+}
+
+async fn answer_callers(shared: Arc<Shared>, listener: TcpListener) {
+    let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(REDIAL).await;
+            continue;
+        };
+        let (shared, Ok(stranger)) = (shared.clone(), strangers.clone().try_acquire_owned()) else { continue };
+        tokio::spawn(async move {
+            let admit = |keys: &[PublicKey]| (!shared.listed(keys).is_empty()).then(|| shared.own_keys());
+            let greeted = timeout(HANDSHAKE_TIME, shared.identity.answer(stream, admit)).await??;
+            drop(stranger);
+            link::run(&shared, greeted, false).await
+        });
+    }
+}

@@ -1,0 +1,110 @@
+//! A peer as a [`Ledger`], as far as catching up needs one. A [`Client`](moloch_core::Client) checks its answers.
+
+use std::{ops::Range, time::Duration};
+
+use bytes::Bytes;
+use moloch_chain::Chain;
+use moloch_core::{
+    Acknowledgement, Act, Bundle, Checked, Entry, Error, EventIndex, Head, KeyNumber, Ledger, LogSize, Page, Result,
+    Search, Session, SessionId, StreamBundle, StreamId, codec::Wire, wire,
+};
+use moloch_crypto::Hash;
+use tokio::sync::{mpsc, oneshot};
+
+use super::link;
+
+enum Question {
+    Head(LogSize),
+    Acts(u64),
+    Handover(u32),
+    Inclusion { indexes: Vec<Range<u64>>, within: LogSize },
+    Consistency { old: LogSize, new: LogSize },
+    Blocks(EventIndex),
+}
+wire!(enum Question {
+    0 => Head(known), 1 => Acts(from), 2 => Handover(epoch), 3 => Inclusion { indexes, within },
+    4 => Consistency { old, new }, 5 => Blocks(from),
+});
+
+/// The encoding of an `Option` of the answer. Without a chain, the asker is one who may not be told.
+pub(super) fn answer(chain: Option<&Chain>, question: &[u8]) -> Vec<u8> {
+    fn encoded(answer: Result<impl Wire>) -> Vec<u8> {
+        answer.inspect_err(|cause| tracing::warn!(%cause, "cannot answer a peer")).ok().encode()
+    }
+    let Some((chain, question)) = chain.zip(Question::decode(question).ok()) else { return None::<()>.encode() };
+    match question {
+        Question::Head(known) => encoded(chain.head(known, Duration::ZERO)),
+        Question::Acts(from) => encoded(chain.acts(from)),
+        Question::Handover(epoch) => encoded(chain.handover(epoch)),
+        Question::Inclusion { indexes, within } => encoded(chain.inclusion(&indexes, within)),
+        Question::Consistency { old, new } => encoded(chain.consistency(old, new)),
+        Question::Blocks(from) => encoded(chain.blocks(from)),
+    }
+}
+
+pub(super) struct PeerLedger(pub mpsc::Sender<link::Question>);
+
+impl PeerLedger {
+    fn ask<Answer: Wire>(&self, question: Question) -> Result<Answer> {
+        let (sender, receiver) = oneshot::channel();
+        let answer =
+            self.0.blocking_send((question.encode(), sender)).ok().and_then(|()| receiver.blocking_recv().ok());
+        let answer = answer.ok_or_else(|| Error::Unavailable("the connection to the peer was lost".into()))?;
+        let answer = Option::decode(&answer).checking("the peer's answer is malformed")?;
+        answer.ok_or_else(|| Error::Unavailable("the peer gave no answer: its log says why".into()))
+    }
+}
+
+fn not_between_peers<T>() -> Result<T> {
+    Err(Error::Denied("a peer serves only blocks and their proofs".into()))
+}
+
+impl Ledger for PeerLedger {
+    fn head(&self, known: LogSize, _: Duration) -> Result<Head> {
+        self.ask(Question::Head(known))
+    }
+
+    fn acts(&self, from: u64) -> Result<Vec<Act>> {
+        self.ask(Question::Acts(from))
+    }
+
+    fn handover(&self, epoch: u32) -> Result<Head> {
+        self.ask(Question::Handover(epoch))
+    }
+
+    fn inclusion(&self, indexes: &[Range<u64>], within: LogSize) -> Result<Vec<Hash>> {
+        self.ask(Question::Inclusion { indexes: indexes.to_vec(), within })
+    }
+
+    fn consistency(&self, old: LogSize, new: LogSize) -> Result<Vec<Hash>> {
+        self.ask(Question::Consistency { old, new })
+    }
+
+    fn blocks(&self, from: EventIndex) -> Result<Bytes> {
+        self.ask(Question::Blocks(from))
+    }
+
+    fn submit(&self, _: &Bundle, _: LogSize) -> Result<Acknowledgement> {
+        not_between_peers()
+    }
+
+    fn stream(&self, _: KeyNumber, _: StreamId, _: u64) -> Result<Vec<StreamBundle>> {
+        not_between_peers()
+    }
+
+    fn sessions(&self, _: EventIndex) -> Result<Vec<(EventIndex, Session)>> {
+        not_between_peers()
+    }
+
+    fn session(&self, _: SessionId) -> Result<Session> {
+        not_between_peers()
+    }
+
+    fn search(&self, _: &Search) -> Result<Page> {
+        not_between_peers()
+    }
+
+    fn entries(&self, _: Range<u64>) -> Result<Vec<Entry>> {
+        not_between_peers()
+    }
+}

@@ -1,0 +1,13 @@
+//! Clusters of real processes on loopback, with writers that check the outcome against their own receipts.
+//!
+//! Each fault is staged once. `MOLOCH_FAULT_ROUNDS=25` stages it that many times, with other victims and timings.
+
+mod faults;
+mod faulty;
+#[allow(dead_code, reason = "it is shared with the tests of a single node")]
+#[path = "../network/harness.rs"]
+mod harness;
+mod membership;
+mod proxy;
+mod trial;
+mod writers;
