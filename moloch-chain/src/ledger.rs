@@ -12,7 +12,7 @@ use moloch_core::{
 };
 use moloch_mmr::{Hash, Nodes, Rfc6962, consistency, inclusion};
 
-use crate::{Chain, published, rules::check_new};
+use crate::{Chain, published, rules::check_new, witnessed};
 
 /// How often a waiting reader looks for another process's blocks.
 const POLL: Duration = Duration::from_millis(50);
@@ -192,6 +192,10 @@ impl Ledger for Chain {
 
     fn health(&self) -> Result<Vec<NodeHealth>> {
         self.orderer()?.map_or(Ok(Vec::new()), |orderer| orderer.health(self, self.newest()?.header.height))
+    }
+
+    fn witnessed(&self) -> Result<Vec<Head>> {
+        witnessed::read(self.home())
     }
 
     fn is_embedded(&self) -> bool {

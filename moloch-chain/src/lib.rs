@@ -28,9 +28,11 @@ mod recovery;
 pub mod rules;
 mod search;
 mod signer;
+mod witnessed;
 
 pub use chain::{Chain, Options, Status};
 pub use genesis::Setup;
+pub use witnessed::Witnessed;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]

@@ -7,7 +7,8 @@ use moloch_crypto::{Algorithm, BadSignature, Hash};
 use moloch_mmr::{InvalidProof, Rfc6962, consistency, inclusion};
 
 use crate::{
-    BlockHeader, Checked, Domains, Epoch, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
+    BlockHeader, Checked, Domains, Epoch, Error, Key, LogSize, Result, Time, Trust, VerifierKey, WitnessSignature,
+    check,
     codec::{Malformed, Wire},
     note::Note,
     quorum_of,
@@ -103,6 +104,7 @@ pub struct Checkpoint {
     head: TreeHead,
     note: Arc<str>,
     signed: Time,
+    witnessed: Vec<WitnessSignature>,
 }
 
 /// The signatures of a note that hold under a trust file, whether or not they make it final.
@@ -141,7 +143,12 @@ impl Signatures {
     /// The cosigners must be a quorum.
     pub fn into_checkpoint(self) -> Checkpoint {
         let signed = self.cosigners.iter().map(|(_, time)| *time).max().expect("a quorum has a member");
-        Checkpoint { head: self.head, note: format!("{}\n{}", self.text, self.lines).into(), signed }
+        Checkpoint {
+            head: self.head,
+            note: format!("{}\n{}", self.text, self.lines).into(),
+            signed,
+            witnessed: Vec::new(),
+        }
     }
 }
 
@@ -155,6 +162,18 @@ impl Checkpoint {
             None => Checkpoint::verify_in(note, trust, &epoch.validators)
                 .inspect(|new| *verified = Some((epoch.clone(), new.clone()))),
         }
+    }
+
+    /// Checks a note as [`verify`](Self::verify) does, and demands the witnesses that the trust file requires.
+    pub fn verify_witnessed(note: &str, trust: &Trust) -> Result<Checkpoint> {
+        let keys = trust.witnesses().map_or(&[][..], |witnesses| witnesses.keys());
+        Checkpoint::verify(note, trust)?.witnessed_by(WitnessSignature::in_note(note, keys)?, trust)
+    }
+
+    /// Adds cosignatures of its head, which must be all that the trust file requires.
+    pub(crate) fn witnessed_by(self, witnessed: Vec<WitnessSignature>, trust: &Trust) -> Result<Checkpoint> {
+        trust.witnesses().map(|required| required.check(&witnessed)).transpose()?;
+        Ok(Checkpoint { witnessed, ..self })
     }
 
     fn verify_in(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Checkpoint> {
@@ -191,9 +210,19 @@ impl Checkpoint {
         self.head.size
     }
 
-    /// The signed note, with only the signatures that were checked.
+    /// The signed note, with only the validators' signatures that were checked.
     pub fn note(&self) -> &str {
         &self.note
+    }
+
+    /// The witnesses' cosignatures that were checked.
+    pub fn witnessed(&self) -> &[WitnessSignature] {
+        &self.witnessed
+    }
+
+    /// The note with those too.
+    pub fn witnessed_note(&self) -> String {
+        self.witnessed.iter().fold(self.note().to_owned(), |note, signature| note + &signature.line())
     }
 
     /// When the last validator says that it cosigned, to the second.
@@ -209,17 +238,21 @@ pub(crate) fn epoch_of(note: &str, trust: &Trust) -> Result<Arc<Epoch>> {
 }
 
 /// Checks one signature line, and gives its time if it is a cosignature.
-fn verify_line(
+pub(crate) fn verify_line(
     key: &VerifierKey,
     origin: &str,
     head: &TreeHead,
     mut signature: &[u8],
 ) -> Result<Option<Time>, BadSignature> {
-    if key.algorithm == Algorithm::Ed25519 {
+    if !key.cosigns {
         return key.algorithm.verify(&key.key, head.text(origin).as_bytes(), signature).map(|()| None);
     }
     let seconds = u64::take(&mut signature).or(Err(BadSignature))?;
-    key.algorithm.verify(&key.key, &head.cosigned_message(origin, &key.name, seconds), signature)?;
+    let message = match key.algorithm {
+        Algorithm::Ed25519 => format!("cosignature/v1\ntime {seconds}\n{}", head.text(origin)).into_bytes(),
+        _ => head.cosigned_message(origin, &key.name, seconds),
+    };
+    key.algorithm.verify(&key.key, &message, signature)?;
     let nanos = i64::try_from(seconds).or(Err(BadSignature))?.saturating_mul(1_000_000_000);
     Ok(Some(Time::from_nanos(nanos)))
 }

@@ -5,6 +5,7 @@
 //! those acts change the validators, it moves its trust forward by their handovers.
 
 use std::{
+    fmt::Display,
     ops::Range,
     sync::Arc,
     thread,
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::{
     BlockHeader, Bundle, BundleReceipt, Checked, Checkpoint, Domains, Entry, Error, EventIndex, Governance, Head,
-    KeyNumber, Ledger, LogSize, Refusal, Result, StreamBundle, StreamId, TreeHead, Trust, check,
+    KeyNumber, Ledger, LogSize, Refusal, Result, StreamBundle, StreamId, TreeHead, Trust, WitnessSignature, check,
 };
 
 /// How long a write is tried again while the chain is unavailable, unless set otherwise.
@@ -97,6 +98,37 @@ impl Client {
         let view = self.sync()?;
         let path = consistency(&*self.ledger, kept.head(), view.checkpoint.head())?;
         Ok((view, path))
+    }
+
+    /// The newest view that a proof may rest on: the newest with the witnesses that the trust file requires, if any.
+    pub fn provable(&self) -> Result<Arc<View>> {
+        let Some(required) = self.trust.witnesses() else { return self.sync() };
+        let heads = self.ledger.witnessed()?;
+        // This comes second, so that the trust file has the epoch of each.
+        self.sync()?;
+        for head in heads {
+            let signatures = WitnessSignature::in_note(&head.note, required.keys())?;
+            if signatures.len() >= required.threshold() {
+                let checkpoint = self.trust.verify_head(&head)?.witnessed_by(signatures, &self.trust)?;
+                let governance = self.extends(&checkpoint)?.0.governance.clone();
+                return Ok(Arc::new(View { checkpoint, header: head.header, governance }));
+            }
+        }
+        Err(Error::Unavailable(format!(
+            "no checkpoint is witnessed yet by {} of the trust file's witnesses: the node's log says why",
+            required.threshold()
+        )))
+    }
+
+    /// Fails if the log has reached `size`, and the witnessed `view` has not.
+    pub(crate) fn check_witnessed(&self, view: &View, size: LogSize, what: impl Display) -> Result<()> {
+        let witnessed = view.checkpoint.size();
+        if self.trust.witnesses().is_some() && witnessed < size && size <= self.view().checkpoint.size() {
+            return Err(Error::Unavailable(format!(
+                "{what} is newer than the newest witnessed checkpoint, of size {witnessed}: try again once the witnesses have cosigned"
+            )));
+        }
+        Ok(())
     }
 
     /// Checks the answer to a call that was made when `known` was our newest view.
@@ -227,7 +259,7 @@ impl Client {
     }
 }
 
-fn consistency(ledger: &dyn Ledger, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
+pub(crate) fn consistency(ledger: &dyn Ledger, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
     let path = if old.size < new.size { ledger.consistency(old.size, new.size)? } else { Vec::new() };
     new.extends(old, &path).map(|()| path)
 }

@@ -54,10 +54,12 @@ impl Home {
         files::parse(&self.trust_path(), Trust::from_text)
     }
 
-    /// Replaces its trust file, if `trust` is that file with more epochs.
+    /// Gives its trust file the later epochs of `trust`. The file's witnesses stay as they are.
     pub fn advance_trust(&self, trust: &Trust) -> Result<()> {
-        if trust.last_epoch() > 0 && self.trust_path().exists() && trust.succeeds(&self.trust()?) {
-            files::replace(&self.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)?;
+        let own = (trust.last_epoch() > 0 && self.trust_path().exists()).then(|| self.trust()).transpose()?;
+        if let Some(own) = own.filter(|own| trust.succeeds(own)) {
+            let advanced = trust.requiring(own.witnesses().cloned());
+            files::replace(&self.trust_path(), advanced.to_text().as_bytes(), files::PUBLIC)?;
         }
         Ok(())
     }

@@ -55,6 +55,11 @@ pub trait Ledger: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The checkpoints that outside witnesses have cosigned, newest first, with their lines in the notes.
+    fn witnessed(&self) -> Result<Vec<Head>> {
+        Ok(Vec::new())
+    }
+
     /// Whether it runs in the caller's own process, so that it learns nothing from being told a search's values.
     fn is_embedded(&self) -> bool {
         false

@@ -33,6 +33,7 @@ mod system;
 mod text_file;
 mod time;
 mod trust;
+mod witness;
 mod writer;
 
 pub use block::{Block, BlockFront, BlockHeader, Entry, EntryKind};
@@ -64,4 +65,5 @@ pub use receipt::{BundleReceipt, Receipt};
 pub use system::{Approval, Grant, Read, Request, Statement};
 pub use time::{InvalidTime, Time};
 pub use trust::{Epoch, Trust, Validator};
+pub use witness::{WitnessSignature, Witnesses};
 pub use writer::{Landed, Pending, Stream, Writer};

@@ -42,3 +42,7 @@ pub const MAX_REQUEST_EVENTS: usize = 10_000;
 pub const MAX_PAGE_EVENTS: usize = 8192;
 /// The most log entries in one answer.
 pub const MAX_ENTRIES: usize = 65_536;
+/// The most witnesses of a node, a trust file or a proof.
+pub const MAX_WITNESSES: usize = 32;
+/// The most witnessed checkpoints that a node keeps, each for another set of witnesses.
+pub const MAX_WITNESSED: usize = 64;

@@ -8,11 +8,12 @@ use sha2::{Digest, Sha256};
 
 use crate::{codec::Malformed, limits::MAX_NOTE_BYTES};
 
-/// The signature types that we make. The last is our own, since C2SP assigns none to ML-DSA-87.
-const TYPES: [(Algorithm, &[u8]); 3] = [
-    (Algorithm::Ed25519, &[0x01]),
-    (Algorithm::MlDsa44, &[0x06]),
-    (Algorithm::MlDsa87, b"\xffmoloch/ml-dsa-87-cosignature/v1"),
+/// The signature types, and whether each is a cosignature. The last is our own, since C2SP assigns none to ML-DSA-87.
+const TYPES: [(Algorithm, bool, &[u8]); 4] = [
+    (Algorithm::Ed25519, false, &[0x01]),
+    (Algorithm::Ed25519, true, &[0x04]),
+    (Algorithm::MlDsa44, true, &[0x06]),
+    (Algorithm::MlDsa87, true, b"\xffmoloch/ml-dsa-87-cosignature/v1"),
 ];
 
 /// A named key that signs notes, written `name+id+key`.
@@ -21,21 +22,28 @@ const TYPES: [(Algorithm, &[u8]); 3] = [
 pub struct VerifierKey {
     pub(crate) name: String,
     pub(crate) algorithm: Algorithm,
+    /// Whether it makes cosignatures, which carry a time.
+    pub(crate) cosigns: bool,
     pub(crate) key: Vec<u8>,
     id: [u8; 4],
 }
 
 impl VerifierKey {
-    pub(crate) fn new(name: &str, algorithm: Algorithm, key: &[u8]) -> VerifierKey {
-        let mut verifier = VerifierKey { name: name.to_owned(), algorithm, key: key.to_vec(), id: [0; 4] };
+    pub(crate) fn new(name: &str, algorithm: Algorithm, cosigns: bool, key: &[u8]) -> VerifierKey {
+        let mut verifier = VerifierKey { name: name.to_owned(), algorithm, cosigns, key: key.to_vec(), id: [0; 4] };
         let hash = Sha256::new().chain_update(name).chain_update("\n").chain_update(verifier.typed_key()).finalize();
         verifier.id.copy_from_slice(&hash[..4]);
         verifier
     }
 
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     fn typed_key(&self) -> Vec<u8> {
-        let (_, prefix) =
-            TYPES.iter().find(|(algorithm, _)| *algorithm == self.algorithm).expect("only these sign notes");
+        let own = TYPES.iter().find(|(algorithm, cosigns, _)| (*algorithm, *cosigns) == (self.algorithm, self.cosigns));
+        let (_, _, prefix) = own.expect("only these sign notes");
         [prefix, &self.key[..]].concat()
     }
 
@@ -63,9 +71,10 @@ impl FromStr for VerifierKey {
         let parse = || {
             let (name, rest) = text.split_once('+').filter(|(name, _)| is_key_name(name))?;
             let typed = BASE64_STANDARD.decode(rest.split_once('+')?.1).ok()?;
-            let (algorithm, key) =
-                TYPES.iter().find_map(|(algorithm, prefix)| Some((*algorithm, typed.strip_prefix(*prefix)?)))?;
-            Some(VerifierKey::new(name, algorithm, key))
+            let (algorithm, cosigns, key) = TYPES
+                .iter()
+                .find_map(|(algorithm, cosigns, prefix)| Some((*algorithm, *cosigns, typed.strip_prefix(*prefix)?)))?;
+            Some(VerifierKey::new(name, algorithm, cosigns, key))
                 .filter(|parsed| key.len() == algorithm.key_bytes() && parsed.to_string() == text)
         };
         parse().ok_or(Malformed("a verifier key is damaged, or of an unknown type"))

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ChainId, Checked, Checkpoint, Domains, Error, Governance, Head, Level, LogSize, PublicKey, Result, Role,
-    VerifierKey, check, keys::check_name, text_file,
+    VerifierKey, Witnesses, check, keys::check_name, text_file,
 };
 
 /// A chain's id, and who may sign for which sizes of its log. It holds nothing secret.
@@ -22,6 +22,7 @@ pub struct Trust {
     origin: String,
     level: Level,
     epochs: RwLock<Vec<Arc<Epoch>>>,
+    witnesses: Option<Witnesses>,
     domains: Domains,
     /// The checkpoint that was verified last, and under which epoch. Many receipts share one.
     pub(crate) verified: Mutex<Option<(Arc<Epoch>, Checkpoint)>>,
@@ -32,6 +33,7 @@ pub struct Trust {
 struct TrustFile {
     origin: String,
     level: Level,
+    witnesses: Option<Witnesses>,
     #[serde(rename = "epoch")]
     epochs: Vec<Epoch>,
 }
@@ -65,6 +67,7 @@ impl Validator {
             VerifierKey::new(
                 name,
                 algorithm,
+                algorithm != Algorithm::Ed25519,
                 key.verifying.part(algorithm).expect("a validator has its level's algorithms"),
             )
         };
@@ -82,6 +85,7 @@ impl Trust {
             origin,
             level,
             epochs: RwLock::default(),
+            witnesses: None,
             domains: Domains::new(governance.chain()),
             verified: Mutex::default(),
         };
@@ -103,7 +107,7 @@ impl Trust {
         for validator in file.epochs.iter().flat_map(|epoch| &epoch.validators) {
             let algorithms = validator.cosigner_keys.iter().map(|key| &key.algorithm);
             if check_name(&validator.name).is_err()
-                || validator.verifier_key.algorithm != Algorithm::Ed25519
+                || validator.verifier_key.cosigns
                 || !algorithms.eq(file.level.cosignatures())
             {
                 return Err(invalid("a validator lacks the keys that its level takes"));
@@ -114,6 +118,7 @@ impl Trust {
             origin: file.origin,
             level: file.level,
             epochs,
+            witnesses: file.witnesses,
             domains: Domains::new(chain),
             verified: Mutex::default(),
         })
@@ -122,7 +127,18 @@ impl Trust {
     /// The text of its file.
     pub fn to_text(&self) -> String {
         let epochs = self.epochs().into_iter().map(Arc::unwrap_or_clone).collect();
-        text_file::write("trust", &TrustFile { origin: self.origin.clone(), level: self.level, epochs })
+        let (origin, witnesses) = (self.origin.clone(), self.witnesses.clone());
+        text_file::write("trust", &TrustFile { origin, level: self.level, witnesses, epochs })
+    }
+
+    /// The witnesses that must cosign the checkpoint of a proof. Receipts do not wait for them.
+    pub fn witnesses(&self) -> Option<&Witnesses> {
+        self.witnesses.as_ref()
+    }
+
+    /// A copy that requires these witnesses, or none.
+    pub fn requiring(&self, witnesses: Option<Witnesses>) -> Trust {
+        Trust { witnesses, ..self.clone() }
     }
 
     /// The chain's id.
@@ -223,12 +239,14 @@ impl Trust {
 impl Clone for Trust {
     fn clone(&self) -> Trust {
         let (epochs, domains) = (RwLock::new(self.epochs()), Domains::new(self.chain()));
-        Trust { origin: self.origin.clone(), level: self.level, epochs, domains, verified: Mutex::default() }
+        let (origin, witnesses) = (self.origin.clone(), self.witnesses.clone());
+        Trust { origin, level: self.level, epochs, witnesses, domains, verified: Mutex::default() }
     }
 }
 
 impl PartialEq for Trust {
     fn eq(&self, other: &Trust) -> bool {
         (&self.origin, self.level, self.epochs()) == (&other.origin, other.level, other.epochs())
+            && self.witnesses == other.witnesses
     }
 }

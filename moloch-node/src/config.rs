@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use moloch_core::{Error, Home, Result, files};
+use moloch_core::{Error, Home, Result, VerifierKey, files};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The whole file.
@@ -18,6 +18,9 @@ pub struct Config {
     pub node: NodeConfig,
     /// For a node that has peers.
     pub cluster: Option<ClusterConfig>,
+    /// For a node whose checkpoints are cosigned from outside.
+    #[serde(rename = "witness")]
+    pub witnesses: Vec<WitnessConfig>,
     /// For a gateway, alone or in the node.
     pub gateway: GatewayConfig,
     /// For both.
@@ -34,6 +37,20 @@ pub struct Config {
 pub struct NodeConfig {
     /// Where it listens.
     pub listen: SocketAddr,
+    /// How long it waits before it offers its witnesses another checkpoint.
+    pub witness_seconds: NonZero<u16>,
+}
+
+/// A table `[[witness]]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WitnessConfig {
+    /// Its URL, without `/add-checkpoint`.
+    pub url: String,
+    /// The key that it cosigns with.
+    pub key: VerifierKey,
+    /// The authority that certifies it, in PEM, in place of the system's.
+    pub ca: Option<PathBuf>,
 }
 
 /// The table `[cluster]`.
@@ -99,7 +116,10 @@ pub struct Public {
 
 impl Default for NodeConfig {
     fn default() -> NodeConfig {
-        NodeConfig { listen: (Ipv4Addr::LOCALHOST, 7480).into() }
+        NodeConfig {
+            listen: (Ipv4Addr::LOCALHOST, 7480).into(),
+            witness_seconds: NonZero::new(5).expect("it is not zero"),
+        }
     }
 }
 
@@ -152,7 +172,8 @@ impl Config {
     pub fn of(home: &Home) -> Result<Config> {
         let path = Config::path(home);
         let mut config: Config = if path.exists() { files::parse(&path, from_toml)? } else { Config::default() };
-        for file in config.tls.cert.iter_mut().chain(&mut config.tls.key) {
+        let authorities = config.witnesses.iter_mut().flat_map(|witness| &mut witness.ca);
+        for file in authorities.chain(&mut config.tls.cert).chain(&mut config.tls.key) {
             *file = home.path().join(&file);
         }
         config.cluster.iter().try_for_each(ClusterConfig::check).map(|()| config)

@@ -6,6 +6,7 @@ pub mod config;
 pub mod formats;
 pub mod gateway;
 pub mod import;
+pub mod monitor;
 pub mod net;
 pub mod render;
 pub mod server;

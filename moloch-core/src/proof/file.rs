@@ -9,8 +9,8 @@ use moloch_crypto::Hash;
 
 use super::{Attestation, Disclosure};
 use crate::{
-    Act, BlockHeader, BundleHeader, Checked, Entry, Error, EventId, EventIndex, Filter, Result, check, codec::Wire,
-    wire,
+    Act, BlockHeader, BundleHeader, Checked, Checkpoint, Entry, Error, EventId, EventIndex, Filter, Result, check,
+    codec::Wire, wire,
 };
 
 const MAGIC: &[u8; 13] = b"moloch proof\n";
@@ -55,8 +55,17 @@ pub(super) enum Frame {
     Entries(Part),
     /// A zero-knowledge proof for the next batch of matching events.
     Hidden(Vec<u8>),
+    /// The last frame, if there is one of this kind.
+    Witnessed(Vec<Cosigned>),
 }
-wire!(enum Frame { 0 => Entries(part), 1 => Hidden(proof) });
+wire!(enum Frame { 0 => Entries(part), 1 => Hidden(proof), 2 => Witnessed(all) });
+
+/// A witness's cosignature of the checkpoint. Its key comes along, so that any verifier can check these bytes.
+pub(super) struct Cosigned {
+    pub key: String,
+    pub signature: Vec<u8>,
+}
+wire!(struct Cosigned { key, signature });
 
 /// Entries that share a path.
 #[derive(Default)]
@@ -114,7 +123,15 @@ impl<W: Write> ProofWriter<W> {
         self.checksum.finalize().into()
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
+    /// Ends the file with the witnesses of its checkpoint.
+    pub fn finish(mut self, checkpoint: &Checkpoint) -> io::Result<W> {
+        let witnessed = checkpoint.witnessed().iter();
+        let mut all: Vec<_> =
+            witnessed.map(|one| Cosigned { key: one.key().to_string(), signature: one.signature.clone() }).collect();
+        all.sort_by(|one, other| one.key.cmp(&other.key));
+        if !all.is_empty() {
+            self.frame(&Frame::Witnessed(all))?;
+        }
         self.frame(&())?;
         self.out.write_all(&self.digest())?;
         self.out.flush().map(|()| self.out)

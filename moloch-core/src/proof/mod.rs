@@ -23,7 +23,9 @@ pub use requirement::Requirement;
 pub use survey::{Plan, Selection, Survey};
 pub use verify::{Proven, ProvenEvent, verify};
 
-use crate::{Checkpoint, Client, Entry, EntryKind, EventId, EventIndex, Filter, Reader, Result, Trust};
+use crate::{
+    Checkpoint, Client, Entry, EntryKind, EventId, EventIndex, Filter, Reader, Result, Trust, client::consistency,
+};
 
 /// The bytes of a proof file. For one too large for memory, use a [`Plan`] and [`verify`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +59,7 @@ impl Proof {
         let written = ProofWriter::start(Vec::new(), &Front { note: checkpoint.note().to_owned(), thesis }).and_then(
             |mut writer| {
                 frame.iter().try_for_each(|frame| writer.frame(frame))?;
-                writer.finish()
+                writer.finish(checkpoint)
             },
         );
         Proof(written.expect("writing to memory cannot fail"))
@@ -67,7 +69,10 @@ impl Proof {
 impl Client {
     /// Proves that today's log extends a checkpoint that was kept from earlier.
     pub fn prove_extends(&self, kept: &Checkpoint) -> Result<Proof> {
-        let (view, path) = self.extends(kept)?;
+        self.extends(kept)?;
+        let view = self.provable()?;
+        self.check_witnessed(&view, kept.size(), "the kept checkpoint")?;
+        let path = consistency(&**self.ledger(), kept.head(), view.checkpoint.head())?;
         Ok(Proof::of(&view.checkpoint, Thesis::Extends { older: kept.note().to_owned(), path }, None))
     }
 }

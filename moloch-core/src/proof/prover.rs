@@ -46,7 +46,7 @@ impl Survey {
         self.walk(true, |index, finding| prover.add(index, finding).map(|()| progress(prover.done)))?;
         prover.end_part()?;
         prover.end_batch()?;
-        prover.file.finish().map_err(unwritten)
+        prover.file.finish(&self.view.checkpoint).map_err(unwritten)
     }
 }
 

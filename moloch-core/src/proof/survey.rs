@@ -12,7 +12,8 @@ use super::{
     findings::{Finding, gives_away},
 };
 use crate::{
-    Act, EntryKind, Error, EventIndex, Field, Filter, Reader, Record, Result, Subject, Value, View, filter::Test,
+    Act, EntryKind, Error, EventIndex, Field, Filter, LogSize, Reader, Record, Result, Subject, Value, View,
+    filter::Test,
 };
 
 /// The most events that one complaint names.
@@ -69,7 +70,10 @@ impl Plan {
     /// Reads the events, and fails unless the proof can be made.
     pub fn survey(self, reader: &Reader) -> Result<Survey> {
         let Plan { selection, mut reveal, claim, proven } = self;
-        let view = reader.client().sync()?;
+        let view = reader.client().provable()?;
+        if let Selection::Event(index) = selection {
+            reader.client().check_witnessed(&view, LogSize(index.plus(1).0), format_args!("event {index}"))?;
+        }
         let filter = match &selection {
             Selection::Event(index) => Filter {
                 system: reader.client().entries(&view, index.span(1))?.0[0].kind == EntryKind::System,
@@ -121,6 +125,12 @@ impl Plan {
 }
 
 impl Survey {
+    /// How many entries the log has beyond the witnessed checkpoint that the proof rests on.
+    pub fn unwitnessed(&self) -> u64 {
+        let (client, size) = (self.reader.client(), self.view.checkpoint.size());
+        client.trust().witnesses().map_or(0, |_| client.view().checkpoint.size().0.saturating_sub(size.0))
+    }
+
     fn count(&mut self, unseen: &mut BTreeSet<String>) -> Result<()> {
         let (mut events, mut erased, mut unopened, mut discloses) = (0, 0, 0, BTreeMap::new());
         let (mut broken, mut breaking, mut forms) = (0u64, Vec::new(), BTreeSet::new());
@@ -156,6 +166,9 @@ impl Survey {
             )));
         }
         if events == 0 && !self.scope.complete {
+            let client = self.reader.client();
+            let end = LogSize(self.scope.filter.stretch(client.view().checkpoint.size()).end);
+            client.check_witnessed(&self.view, end, "any event that matches")?;
             return Err(Error::Input(format!(
                 "no event matches, so there is nothing to prove ({untested} could not be tested)"
             )));

@@ -8,18 +8,18 @@ use moloch_mmr::inclusion;
 use super::{
     Attestation, Disclosure,
     circuit::{BATCH, Circuit},
-    file::{Frame, History, Item, Part, ProofReader, Scope, SignedBundle, Thesis},
+    file::{Cosigned, Frame, History, Item, Part, ProofReader, Scope, SignedBundle, Thesis},
 };
 use crate::{
     Checked, Checkpoint, Content, EntryKind, Error, EventId, EventIndex, Field, Filter, Governance, Origin, Result,
-    Role, Trust, check, filter::Test,
+    Role, Trust, VerifierKey, WitnessSignature, check, filter::Test, limits::MAX_WITNESSES,
 };
 
 /// All that a proof shows. Only [`verify`] makes one.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Proven {
-    /// The final checkpoint that it rests on.
+    /// The final checkpoint that it rests on, with the witnesses that the trust file requires. It may have others.
     pub checkpoint: Checkpoint,
     /// An earlier checkpoint, which that one extends.
     pub extends: Option<Checkpoint>,
@@ -74,11 +74,30 @@ pub fn verify(input: impl Read, trust: &Trust) -> Result<Proven> {
         Thesis::Extends { older, path } => {
             let older = exact_checkpoint(&older, trust)?;
             proven.checkpoint.head().extends(older.head(), &path)?;
-            check!(file.frame()?.is_none(), "the proof holds more than it claims");
             proven.extends = Some(older);
-            Ok(proven)
+            let last = file.frame()?;
+            finish(proven, last, file, trust)
         }
     }
+}
+
+/// Checks what follows the thesis: the witnesses' cosignatures if there are any, and the end of the file.
+fn finish(proven: Proven, last: Option<Frame>, mut file: ProofReader<impl Read>, trust: &Trust) -> Result<Proven> {
+    let all = match last {
+        None => Vec::new(),
+        Some(Frame::Witnessed(all)) if !all.is_empty() && file.frame()?.is_none() => all,
+        Some(_) => return Err(Error::Check("the proof holds more than it claims".into())),
+    };
+    check!(
+        all.len() <= MAX_WITNESSES && all.is_sorted_by(|one, next| one.key < next.key),
+        "the proof's witnesses are too many, repeated or out of order"
+    );
+    let verify = |Cosigned { key, signature }: &Cosigned| {
+        let key = key.parse::<VerifierKey>().checking("a witness of the proof")?;
+        WitnessSignature::verify(&key, trust.origin(), proven.checkpoint.head(), signature)
+    };
+    let witnessed = all.iter().map(verify).collect::<Result<_>>()?;
+    Ok(Proven { checkpoint: proven.checkpoint.witnessed_by(witnessed, trust)?, ..proven })
 }
 
 fn exact_checkpoint(note: &str, trust: &Trust) -> Result<Checkpoint> {
@@ -118,15 +137,16 @@ impl<'a> Verifier<'a> {
     }
 
     fn run(mut self, mut file: ProofReader<impl Read>) -> Result<Proven> {
-        while let Some(frame) = file.frame()? {
-            match (frame, &self.circuit) {
-                (Frame::Entries(part), _) => self.part(part)?,
-                (Frame::Hidden(proof), Some(circuit)) => {
+        let last = loop {
+            match (file.frame()?, &self.circuit) {
+                (Some(Frame::Entries(part)), _) => self.part(part)?,
+                (Some(Frame::Hidden(proof)), Some(circuit)) => {
                     circuit.verify(&std::mem::take(&mut self.commitments), &proof)?
                 }
-                (Frame::Hidden(_), None) => return Err(Error::Check("the proof holds more than it claims".into())),
+                (last, _) => break last,
             }
-        }
+        };
+        self.proven = finish(self.proven, last, file, self.trust)?;
         let Proven { events, complete, erased, .. } = &self.proven;
         check!(
             self.commitments.is_empty(),

@@ -68,6 +68,8 @@ routes! {
     BLOCKS "/v1/blocks": EventIndex => Bytes;
     /// Takes nothing. Gives each node's key (u32), its height if it is in reach (u64), and any evidence against it.
     HEALTH "/v1/nodes": () => Vec<NodeHealth>;
+    /// Takes nothing. Gives the heads that outside witnesses have cosigned, newest first.
+    WITNESSED "/v1/witnessed": () => Vec<Head>;
 }
 
 /// An error as a node reports it: the status, the kind and the sentence.

@@ -4,9 +4,10 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use ureq::{
-    Agent, Timeout,
+    Agent, RequestBuilder, Timeout,
     http::Uri,
     tls::{Certificate, RootCerts, TlsConfig},
+    typestate::WithBody,
 };
 
 use super::api;
@@ -72,11 +73,7 @@ impl Endpoint {
         body: &[u8],
         patience: Option<Duration>,
     ) -> Result<Vec<u8>> {
-        let mut request = self.agent.post(format!("{}{path}", self.url)).content_type(api::MEDIA_TYPE);
-        if patience.is_some() {
-            let config = request.config().timeout_send_request(patience).timeout_send_body(patience);
-            request = config.timeout_recv_response(patience).timeout_recv_body(patience).build();
-        }
+        let mut request = self.request(path, patience).content_type(api::MEDIA_TYPE);
         if let Some(bearer) = bearer {
             request = request.header("authorization", format!("Bearer {bearer}"));
         }
@@ -97,6 +94,29 @@ impl Endpoint {
                 _ => Error::Uncertain(why),
             }
         }))
+    }
+
+    /// Sends text to a server that is not a node, and gives the status and the text of whatever it answers.
+    pub(super) fn post_text(
+        &self,
+        path: &str,
+        text: &str,
+        patience: Duration,
+        max_bytes: u64,
+    ) -> Result<(u16, String)> {
+        let failed = |cause| Error::Unavailable(printable(&format!("{}: {cause}", self.url)));
+        let (head, mut body) = self.request(path, Some(patience)).send(text).map_err(failed)?.into_parts();
+        let answer = body.with_config().limit(max_bytes).read_to_vec().map_err(failed)?;
+        Ok((head.status.as_u16(), String::from_utf8_lossy(&answer).into_owned()))
+    }
+
+    fn request(&self, path: &str, patience: Option<Duration>) -> RequestBuilder<WithBody> {
+        let request = self.agent.post(format!("{}{path}", self.url));
+        if patience.is_none() {
+            return request;
+        }
+        let config = request.config().timeout_send_request(patience).timeout_send_body(patience);
+        config.timeout_recv_response(patience).timeout_recv_body(patience).build()
     }
 
     fn failed(&self, cause: ureq::Error) -> Error {

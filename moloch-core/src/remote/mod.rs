@@ -6,6 +6,7 @@
 pub mod api;
 mod bearer;
 mod endpoint;
+mod witness;
 
 use std::{
     ops::Range,
@@ -21,6 +22,7 @@ use bytes::Bytes;
 pub use endpoint::Endpoint;
 use moloch_crypto::Hash;
 use parking_lot::Mutex;
+pub use witness::RemoteWitness;
 
 use crate::{
     Acknowledgement, Act, Bundle, ChainId, Checked, Client, Entry, Error, EventIndex, Head, Key, KeyNumber, Ledger,
@@ -216,5 +218,9 @@ impl Ledger for Remote {
 
     fn health(&self) -> Result<Vec<NodeHealth>> {
         self.read(api::HEALTH, &())
+    }
+
+    fn witnessed(&self) -> Result<Vec<Head>> {
+        self.read(api::WITNESSED, &())
     }
 }

@@ -23,7 +23,7 @@ pub struct Audit {
 
 impl Audit {
     pub fn run(self, context: &Context) -> Result<()> {
-        let against = self.against.as_deref().map(|path| context.kept_checkpoint(path)).transpose()?;
+        let against = self.against.as_deref().map(|path| context.witnessed_checkpoint(path)).transpose()?;
         let bar = output::progress(0, "{human_pos}/{human_len} entries");
         let progress = |done, total| bar.update(|state| (_, _) = (state.set_len(total), state.set_pos(done)));
         let mut report = match context.has_chain() {

@@ -3,7 +3,7 @@
 use std::{fs::File, path::PathBuf, sync::Arc};
 
 use moloch_core::{
-    Client, Error, Home, Key, Result, Role, TreeHead, files,
+    Client, Error, Home, Key, Ledger, Result, Role, TreeHead, files,
     remote::{Endpoint, Remote},
 };
 use serde::{Deserialize, Serialize};
@@ -72,9 +72,21 @@ impl Nodes {
     }
 
     pub fn client(&self, context: &Context, keys: Vec<Arc<Key>>) -> Result<Client> {
-        let endpoints = self.urls.iter().map(|url| Endpoint::new(url, self.ca.as_deref())).collect::<Result<_>>()?;
-        let trust = context.trust()?;
-        Client::new(Arc::new(Remote::new(endpoints, trust.chain(), keys)?), trust)
+        Client::new(self.ledger(context, &self.urls, keys)?, context.trust()?)
+    }
+
+    /// Each node on its own, with its URL.
+    pub fn each(&self, context: &Context) -> Result<Vec<(String, Arc<dyn Ledger>)>> {
+        if self.urls.is_empty() {
+            return Err(Error::Input("there is no node to connect to".into()));
+        }
+        let keys = context.credentials()?;
+        self.urls.chunks(1).map(|url| Ok((url[0].clone(), self.ledger(context, url, keys.clone())?))).collect()
+    }
+
+    fn ledger(&self, context: &Context, urls: &[String], keys: Vec<Arc<Key>>) -> Result<Arc<dyn Ledger>> {
+        let endpoints = urls.iter().map(|url| Endpoint::new(url, self.ca.as_deref())).collect::<Result<_>>()?;
+        Ok(Arc::new(Remote::new(endpoints, context.trust()?.chain(), keys)?))
     }
 
     pub fn save(&self, home: &Home) -> Result<()> {
@@ -113,6 +125,6 @@ pub fn keep_checkpoint(context: &Context, client: &Client, checked: Option<TreeH
     Ok(*view.checkpoint.head())
 }
 
-fn kept_path(home: &Home) -> PathBuf {
+pub fn kept_path(home: &Home) -> PathBuf {
     home.path().join("checkpoint")
 }

@@ -98,9 +98,18 @@ impl Context {
 
     /// A checkpoint that was kept in a file.
     pub fn kept_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
+        self.checkpoint_in(path, Checkpoint::verify)
+    }
+
+    /// The same, which must have the witnesses that the trust file requires.
+    pub fn witnessed_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
+        self.checkpoint_in(path, Checkpoint::verify_witnessed)
+    }
+
+    fn checkpoint_in(&self, path: &Path, verify: fn(&str, &Trust) -> Result<Checkpoint>) -> Result<Checkpoint> {
         let trust = self.trust()?;
         // Shells and editors lose or add newlines at the end, which no signature covers.
-        files::parse(path, |note| Checkpoint::verify(&format!("{}\n", note.trim()), &trust))
+        files::parse(path, |note| verify(&format!("{}\n", note.trim()), &trust))
     }
 
     /// The files of the keys of a role that `--key` names, or else of the home's.

@@ -17,6 +17,7 @@ mod health;
 mod import;
 mod init;
 mod key;
+mod monitor;
 mod order;
 pub mod output;
 mod prove;
@@ -65,9 +66,9 @@ enum Command {
     Query(query::Query),
     /// Show one event in full
     Show(query::Show),
-    /// Print the latest signed checkpoint
+    /// Print the latest signed checkpoint, or the latest witnessed one if the trust file requires witnesses
     Checkpoint,
-    /// Print the trust file, for an auditor
+    /// Print the trust file for an auditor, update it, or make it require witnesses
     Trust(status::TrustFile),
     /// Prove events, or chosen fields of them, to an auditor
     Prove(prove::Prove),
@@ -86,6 +87,8 @@ enum Command {
     Cluster(cluster::ClusterCommand),
     /// Make this home a client of a chain's nodes
     Connect(connect::Connect),
+    /// Watch a chain's nodes for a fork, a rollback or silence
+    Monitor(monitor::Monitor),
     /// Take shippers' logs, seal them, and write them to the chain
     Gateway(serve::Gateway),
     /// Make, list and revoke shippers' tokens
@@ -146,6 +149,7 @@ impl Cli {
             Command::Node(command) => command.run(context),
             Command::Cluster(command) => command.run(context),
             Command::Connect(command) => command.run(context),
+            Command::Monitor(command) => command.run(context),
             Command::Gateway(command) => command.run(context),
             Command::Token(command) => command.run(context),
             Command::Key(command) => command.run(context),

@@ -122,6 +122,12 @@ impl Events {
                 claim.subject()
             ));
         }
+        if self.index.is_none() && survey.unwitnessed() > 0 {
+            output::say(format_args!(
+                "warning: the proof ends at the newest witnessed checkpoint, and leaves out {} after it",
+                count(survey.unwitnessed(), "entry")
+            ));
+        }
         self.announce(&survey)?;
 
         let (events, erased, unopened) = (survey.events, survey.erased, survey.unopened);

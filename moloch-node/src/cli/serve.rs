@@ -119,7 +119,7 @@ fn configure(context: &Context, tls: Tls, intake: Intake) -> Result<Config> {
     Ok(config)
 }
 
-fn serve(context: &Context, config: &Config, service: Service) -> Result<()> {
+pub(super) fn serve(context: &Context, config: &Config, service: Service) -> Result<()> {
     // Whoever has read the URL may send a signal at once.
     let (signals, urls) = (service.signals()?, service.urls());
     let authority = (!config.tls.names.is_empty()).then(|| tls::authority_path(&context.home).display().to_string());

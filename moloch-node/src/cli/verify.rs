@@ -3,7 +3,7 @@
 use std::{fs::File, io::BufReader, path::PathBuf};
 
 use moloch_core::{
-    Error, Field, Filter, Proven, Result, Trust,
+    Error, Field, Filter, Proven, Result, Trust, WitnessSignature,
     proof::{self, Claim, ProvenEvent, Requirement},
 };
 use serde_json::json;
@@ -75,6 +75,14 @@ impl Verify {
     }
 }
 
+/// The cosignatures of the trust file's witnesses, and how many others there are. Anyone can make those.
+fn witnesses<'a>(proven: &'a Proven, trust: &Trust) -> (Vec<&'a WitnessSignature>, usize) {
+    let all = proven.checkpoint.witnessed();
+    let known: Vec<_> = trust.witnesses().into_iter().flat_map(|required| required.among(all)).collect();
+    let unknown = all.len() - known.len();
+    (known, unknown)
+}
+
 fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
     let (checkpoint, events) = (&proven.checkpoint, proven.events.len() as u64);
     let mut lines = vec![format!(
@@ -83,6 +91,11 @@ fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
         checkpoint.signed(),
         trust.origin()
     )];
+    let (known, unknown) = witnesses(proven, trust);
+    lines.extend(known.iter().map(|one| format!("Witnessed by {} at {}.", one.key().name(), one.time())));
+    lines.extend((unknown > 0).then(|| {
+        format!("Not counted: {} by witnesses that the trust file does not name.", count(unknown as u64, "cosignature"))
+    }));
     if let Some(older) = &proven.extends {
         lines.push(format!(
             "That log extends the checkpoint of size {}, signed at {}, whose root is {}.",
@@ -182,7 +195,11 @@ fn as_json(proven: &Proven, trust: &Trust) -> serde_json::Value {
             (json!(attestation.claim.subject().to_string()), json!(attestation.proven));
         claim
     });
+    let (known, unknown) = witnesses(proven, trust);
+    let known: Vec<_> =
+        known.iter().map(|one| json!({"name": one.key().name(), "time": one.time().to_string()})).collect();
     json!({
+        "witnesses": known, "unknown_witnesses": unknown,
         "verified": true, "chain": trust.chain().to_string(), "size": proven.checkpoint.size().0, "signed": proven.checkpoint.signed().to_string(),
         "extends": proven.extends.as_ref().map(|older| older.size().0), "filter": proven.filter.to_string(), "attestation": attestation,
         "complete": proven.complete.is_some() && proven.unopened.is_empty(), "stretch": proven.complete, "count": proven.events.len(), "excluded": proven.excluded,

@@ -80,6 +80,20 @@ impl Exposition {
         self.family(name, "gauge", help, [(String::new(), value)]);
     }
 
+    /// One gauge for each value of a label.
+    pub fn gauges(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) {
+        let escaped = |text: String| text.replace('\\', r"\\").replace('"', "\\\"");
+        let samples =
+            samples.into_iter().map(|(of, value)| (format!("{{{label}=\"{}\"}}", escaped(of.to_string())), value));
+        self.family(name, "gauge", help, samples);
+    }
+
     pub fn counter(&mut self, name: &str, help: &str, counter: &Counter) {
         self.family(name, "counter", help, [(String::new(), counter.get())]);
     }

@@ -60,6 +60,7 @@ pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
         .read(api::CONSISTENCY, |node, _, (old, new)| node.chain.consistency(old, new))
         .read(api::BLOCKS, |node, key, from| node.blocks(key, from))
         .read(api::HEALTH, |node, _, ()| node.chain.health())
+        .read(api::WITNESSED, |node, _, ()| node.chain.witnessed())
 }
 
 fn binary(path: &'static str, summary: &'static str) -> Operation {

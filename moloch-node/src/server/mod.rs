@@ -9,11 +9,12 @@ mod presence;
 mod reads;
 mod status;
 mod tiles;
+mod witnessing;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
 use moloch_chain::Chain;
-use moloch_core::{Error, Key, Result};
+use moloch_core::{Error, Head, Key, Ledger, Result, VerifierKey, WitnessSignature};
 pub use presence::running_node;
 
 use crate::{
@@ -30,6 +31,7 @@ struct Node {
     bearers: access::Bearers,
     turns: api::Turns,
     reads: Arc<reads::Journal>,
+    witnesses: Vec<VerifierKey>,
 }
 
 /// Starts a node for a chain that was opened with its validator's key. With a `writer`, it is a gateway too.
@@ -42,10 +44,12 @@ pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result
         _ => check_is_only_validator(chain).map(|()| None)?,
     };
     let recorder = reads::Recorder::start(chain.clone())?;
-    let mut routes = Node::new(chain, service.front.clone(), recorder.journal()).routes();
+    let witnesses = config.witnesses.iter().map(|witness| witness.key.clone()).collect();
+    let mut routes = Node { witnesses, ..Node::new(chain, service.front.clone(), recorder.journal()) }.routes();
     service.keep(recorder);
     // It outlasts the recorder, whose last record it orders.
     service.keep(cluster);
+    service.keep(witnessing::Witnessing::start(chain, config)?);
 
     let gateway = writer.map(|key| Gateway::new(&service, chain.home(), &chain.client()?, key, config)).transpose()?;
     if let Some(gateway) = &gateway {
@@ -77,7 +81,24 @@ fn check_is_only_validator(chain: &Chain) -> Result<()> {
 
 impl Node {
     fn new(chain: &Chain, front: Arc<Front>, reads: Arc<reads::Journal>) -> Node {
-        Node { chain: chain.clone(), front, bearers: Default::default(), turns: Default::default(), reads }
+        Node {
+            chain: chain.clone(),
+            front,
+            bearers: Default::default(),
+            turns: Default::default(),
+            reads,
+            witnesses: Vec::new(),
+        }
+    }
+
+    /// The witnessed heads, newest first, each with the valid cosignatures of the node's witnesses.
+    fn witnessed(&self) -> Vec<(Head, Vec<WitnessSignature>)> {
+        if self.witnesses.is_empty() {
+            return Vec::new();
+        }
+        // The next cosignature replaces what is damaged, and until then there is none to show.
+        let checked = |head: Head| WitnessSignature::in_note(&head.note, &self.witnesses).ok().map(|all| (head, all));
+        self.chain.witnessed().unwrap_or_default().into_iter().filter_map(checked).collect()
     }
 
     fn routes(self) -> Routes {

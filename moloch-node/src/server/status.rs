@@ -46,8 +46,9 @@ async fn status(
 }
 
 async fn metrics(State(node): State<Arc<Node>>, Extension(peer): Extension<Peer>) -> Result<Exposition, Fault> {
-    let (mut text, counts, chain) = (node.front.exposition(peer)?, &node.front.metrics, node.chain.clone());
-    let (status, nodes) = blocking(move || Ok((chain.status()?, chain.health()?))).await?;
+    let (mut text, counts, own) = (node.front.exposition(peer)?, &node.front.metrics, node.clone());
+    let (status, nodes, witnessed) =
+        blocking(move || Ok((own.chain.status()?, own.chain.health()?, own.witnessed()))).await?;
     text.gauge("log_entries", "Entries under the newest checkpoint.", status.size);
     text.gauge("log_blocks", "Blocks under the newest checkpoint.", status.blocks);
     text.gauge("waiting_bytes", "Bundles that wait for a block.", status.waiting_bytes);
@@ -56,6 +57,16 @@ async fn metrics(State(node): State<Arc<Node>>, Extension(peer): Extension<Peer>
     let (in_reach, accused) = (nodes.iter().flat_map(|node| node.height), nodes.iter().flat_map(|node| &node.evidence));
     text.gauge("cluster_nodes", "Nodes of its cluster that are in reach, with itself.", in_reach.count());
     text.gauge("cluster_equivocators", "Validators' keys that it has seen sign two things.", accused.count());
+    let cosigned = node.witnesses.iter().map(|key| {
+        let newest = witnessed.iter().find(|(_, all)| all.iter().any(|signature| signature.key() == key));
+        (key.name(), newest.map_or(0, |(head, _)| head.header.size().0))
+    });
+    text.gauges(
+        "witnessed_entries",
+        "Entries under the newest checkpoint that a witness cosigned.",
+        "witness",
+        cosigned,
+    );
     text.counter("bundles_total", "Bundles acknowledged over HTTP.", &counts.bundles);
     text.counter("queries_total", "Pages of events or blocks served.", &counts.queries);
     Ok(text)

@@ -4,11 +4,11 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use axum::{
     Extension,
-    extract::State,
+    extract::{RawQuery, State},
     http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
-use moloch_core::{Ledger, LogSize, Result, codec::Wire, remote::api::MEDIA_TYPE};
+use moloch_core::{Ledger, LogSize, Result, TreeHead, codec::Wire, remote::api::MEDIA_TYPE};
 
 use super::Node;
 use crate::net::{Access, Fault, Operation, Peer, Routes, TEXT};
@@ -30,17 +30,24 @@ pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
         ..Operation::get("/tile/{*tile}", "A tile, by C2SP's tlog-tiles.", Access::LocalOrKey, MEDIA_TYPE)
     };
     let newest = Operation::get("/checkpoint", "The newest checkpoint, as a signed note.", Access::LocalOrKey, TEXT);
-    routes.add(newest, checkpoint).add(tiles, tile)
+    let parameters = &[["query", "witnesses", "Gives the newest that at least this many witnesses have cosigned."]];
+    routes.add(Operation { parameters, ..newest }, checkpoint).add(tiles, tile)
 }
 
 async fn checkpoint(
     State(node): State<Arc<Node>>,
     Extension(peer): Extension<Peer>,
+    RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, Fault> {
+    let witnesses =
+        query.as_deref().and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("witnesses=")));
+    let witnesses = witnesses.map_or(Ok(0), str::parse).map_err(|_| Fault::input("witnesses= takes a number"))?;
     node.in_turn(&node.turns.reads, move |node| {
-        let head = node.may_see_log(peer, &headers).and_then(|()| node.chain.head(LogSize(0), Duration::ZERO))?;
-        Ok(([(header::CACHE_CONTROL, "no-store")], head.note).into_response())
+        let note = node.may_see_log(peer, &headers).and_then(|()| node.newest_note(witnesses))?;
+        let note =
+            note.ok_or_else(|| Fault::input("no checkpoint has so many witnesses").with_status(StatusCode::NOT_FOUND))?;
+        Ok(([(header::CACHE_CONTROL, "no-store")], note).into_response())
     })
     .await
 }
@@ -61,6 +68,18 @@ async fn tile(
 }
 
 impl Node {
+    /// The newest checkpoint that at least this many witnesses have cosigned, with all the cosignatures that it has.
+    fn newest_note(&self, witnesses: usize) -> Result<Option<String>> {
+        let mut witnessed =
+            self.witnessed().into_iter().filter(|(_, all)| all.len() >= witnesses).map(|(head, _)| head.note);
+        if witnesses > 0 {
+            return Ok(witnessed.next());
+        }
+        let newest = self.chain.head(LogSize(0), Duration::ZERO)?.note;
+        let same = witnessed.find(|note| TreeHead::claimed_by(note).ok() == TreeHead::claimed_by(&newest).ok());
+        Ok(Some(same.unwrap_or(newest)))
+    }
+
     fn tile(&self, Tile { level, indexes }: Tile) -> Result<Vec<u8>> {
         let Some(level) = level else {
             let entries = self.chain.entries(indexes)?.into_iter().map(|entry| entry.encode());
