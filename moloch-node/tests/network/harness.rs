@@ -61,6 +61,13 @@ impl Site {
         other
     }
 
+    /// A copy of the whole home, which can then sign another history.
+    pub fn twin(&self) -> Site {
+        let twin = Site::empty();
+        succeed(Command::new("cp").args(["-a", &self.path("."), &twin.path("")]));
+        twin
+    }
+
     pub fn connect(&self, to: &Site, urls: &str) {
         self.ok(&format!("connect {urls} --trust {}", to.path("trust.toml")));
     }

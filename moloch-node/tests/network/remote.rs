@@ -34,7 +34,7 @@ fn message(from: &mut BufReader<&TcpStream>) -> Option<Vec<u8>> {
 }
 
 /// A server that answers each request with what `answer` gives, or hangs up.
-fn mock(answer: impl Fn(Vec<u8>) -> Option<Vec<u8>> + Clone + Send + 'static) -> String {
+pub fn mock(answer: impl Fn(Vec<u8>) -> Option<Vec<u8>> + Clone + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let serve = move |stream: io::Result<TcpStream>| {
