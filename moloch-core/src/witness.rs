@@ -9,7 +9,7 @@ use crate::{
     note::Note,
 };
 
-/// Some witnesses, and how many of them must cosign. No key is there twice.
+/// Some witnesses, and how many of them must cosign. No name or key is there twice.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Listed")]
 pub struct Witnesses {
@@ -46,9 +46,9 @@ impl Witnesses {
             if !key.cosigns {
                 return refuse(format!("the key of {} is a log's, and not a witness's", key.name));
             }
-            // An Ed25519 cosignature does not cover the name, so one key under two would count twice.
-            if keys[..at].iter().any(|earlier| earlier.key == key.key) {
-                return refuse(format!("the key of the witness {} is given twice", key.name));
+            // An Ed25519 cosignature does not cover the name, so one key could pass for two witnesses.
+            if keys[..at].iter().any(|earlier| earlier.key == key.key || earlier.name == key.name) {
+                return refuse(format!("the witness {}, or its key, is given twice", key.name));
             }
         }
         Ok(Witnesses { threshold, keys })

@@ -71,16 +71,20 @@ impl Monitor {
 
     /// Looks at every node once.
     pub fn round(&mut self) -> Result<Report> {
+        // Each has its own copy, so that a handover on one side of a fork does not hide the other side.
+        let trusts: Vec<_> = self.nodes.iter().map(|_| Arc::new(Trust::clone(&self.trust))).collect();
         let mut shown = thread::scope(|scope| {
-            let asking = self.nodes.iter().map(|(_, ledger)| scope.spawn(|| newest(ledger, &self.trust)));
+            let asking =
+                self.nodes.iter().zip(&trusts).map(|((_, ledger), trust)| scope.spawn(|| newest(ledger, trust)));
             let asking: Vec<_> = asking.collect();
             asking.into_iter().map(|thread| thread.join().expect("no answer causes a panic")).collect::<Vec<_>>()
         });
+        match self.compare(&mut shown)? {
+            Some(holder) => self.trust = trusts[holder].clone(),
+            None => self.look_for_rollback(&shown)?,
+        }
         // Without its epoch, the next run could not check the kept checkpoint.
         self.home.advance_trust(&self.trust)?;
-        if !self.compare(&mut shown)? {
-            self.look_for_rollback(&shown)?;
-        }
         let sizes = shown.into_iter().map(|shown| shown.map(|checkpoint| checkpoint.size()));
         let nodes: Vec<_> = self.nodes.iter().map(|(url, _)| url.clone()).zip(sizes).collect();
         let time = Time::now();
@@ -90,19 +94,19 @@ impl Monitor {
         Ok(Report { time, size: self.memory.kept().map(Checkpoint::size), nodes, alerts })
     }
 
-    /// Compares each checkpoint with the kept one, and says whether any node has all of that log. A node that gives no
-    /// proof for its checkpoint counts as not having answered.
-    fn compare(&mut self, shown: &mut [Result<Checkpoint>]) -> Result<bool> {
+    /// Compares each checkpoint with the kept one, and gives a node that has all of that log. One whose checkpoint
+    /// cannot be compared, for want of a proof, counts as not having answered.
+    fn compare(&mut self, shown: &mut [Result<Checkpoint>]) -> Result<Option<usize>> {
         let mut largest_first: Vec<_> =
             shown.iter().cloned().enumerate().flat_map(|(at, one)| one.map(|one| (at, one))).collect();
         largest_first.sort_by_key(|(_, checkpoint)| Reverse(checkpoint.size()));
-        let mut holder = None;
+        let mut holder: Option<usize> = None;
         for (at, checkpoint) in largest_first {
             let (url, ledger) = &self.nodes[at];
             let kept = self.memory.kept().unwrap_or(&checkpoint).clone();
             let (older, newer, prover) = match holder {
                 _ if checkpoint.size() >= kept.size() => (&kept, &checkpoint, ledger),
-                Some(holder) => (&checkpoint, &kept, holder),
+                Some(holder) => (&checkpoint, &kept, &self.nodes[holder].1),
                 None => continue,
             };
             let sizes = (older.size(), newer.size());
@@ -112,13 +116,13 @@ impl Monitor {
                     self.memory.accuse(Trouble::Fork, url, &kept, &checkpoint)?;
                 }
                 Ok(_) if holder.is_none() => {
-                    holder = Some(ledger);
+                    holder = Some(at);
                     self.memory.keep(checkpoint, url);
                 }
                 Ok(_) => {}
             }
         }
-        Ok(holder.is_some())
+        Ok(holder)
     }
 
     /// For when no node has all of the kept log. One that never had it may only be lagging.

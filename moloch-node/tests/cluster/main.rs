@@ -8,6 +8,12 @@ mod faulty;
 #[path = "../network/harness.rs"]
 mod harness;
 mod membership;
+#[path = "../network/mock.rs"]
+mod mock;
+#[allow(dead_code, reason = "it is shared with the tests of a single node")]
+#[path = "../network/mock_witness.rs"]
+mod mock_witness;
 mod proxy;
 mod trial;
+mod watchers;
 mod writers;

@@ -9,6 +9,7 @@ mod import;
 mod limits;
 mod local;
 mod manual;
+mod mock;
 mod mock_witness;
 mod monitor;
 mod reads;

@@ -7,7 +7,7 @@ use moloch_core::{LogSize, TreeHead};
 use moloch_crypto::{Algorithm, Scheme, Secret, SigningKey};
 use parking_lot::Mutex;
 
-use crate::remote::mock;
+use crate::mock::mock;
 
 pub const TIME: u64 = 1_800_000_000;
 

@@ -77,6 +77,23 @@ fn a_node_that_lags_is_no_rollback_and_one_that_differs_is_a_fork() {
 }
 
 #[test]
+fn a_fork_that_changes_the_validators_is_still_a_fork() {
+    let (site, watcher) = watched();
+    let twin = site.twin();
+    let (node, other) = (site.serve("node"), twin.serve("node"));
+    watcher.connect(&site, &format!("{} {}", node.url, other.url));
+    twin.ok("key rotate keys/validator.key -o keys/validator-2.key");
+    twin.ok("admin rotate-key keys/validator-2.key.pub");
+    twin.ok("append --type false");
+    while node.metric("log_entries") <= other.metric("log_entries") {
+        site.ok("append --type true");
+    }
+    watcher.fails("monitor --once", 1, "fork: at");
+    watcher.fails("monitor --once", 1, "fork: at");
+    assert_eq!(watcher.home().trust().unwrap().last_epoch(), 0);
+}
+
+#[test]
 fn silence_is_no_answer_or_no_growth() {
     let (site, watcher) = watched();
     site.fails("monitor --once", 2, "moloch connect");

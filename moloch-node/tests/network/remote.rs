@@ -1,8 +1,7 @@
 //! The library's client over a network that fails.
 
 use std::{
-    io::{self, BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    io::BufReader,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -16,37 +15,11 @@ use moloch_core::{
     remote::{Endpoint, Remote},
 };
 
-use crate::harness::*;
+use crate::{harness::*, mock::*};
 
 #[path = "../../../moloch-core/examples/remote.rs"]
 #[allow(dead_code, reason = "its `main` only reads the arguments")]
 mod example;
-
-/// One request or answer, whole.
-fn message(from: &mut BufReader<&TcpStream>) -> Option<Vec<u8>> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        from.read_line(&mut head).ok().filter(|bytes| *bytes > 0)?;
-    }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut whole = head.into_bytes();
-    from.take(length.unwrap_or(0)).read_to_end(&mut whole).ok().map(|_| whole)
-}
-
-/// A server that answers each request with what `answer` gives, or hangs up.
-pub fn mock(answer: impl Fn(Vec<u8>) -> Option<Vec<u8>> + Clone + Send + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let serve = move |stream: io::Result<TcpStream>| {
-        let (stream, answer) = (stream.unwrap(), answer.clone());
-        thread::spawn(move || {
-            let mut from = BufReader::new(&stream);
-            while message(&mut from).and_then(&answer).is_some_and(|bytes| (&stream).write_all(&bytes).is_ok()) {}
-        });
-    };
-    thread::spawn(move || listener.incoming().for_each(serve));
-    url
-}
 
 /// Passes all on to a node, but loses the answers to as many submissions as the counter holds.
 fn lossy(node: &Server) -> (String, Arc<AtomicUsize>) {

@@ -131,6 +131,7 @@ fn a_witness_requirement_must_be_sound_and_outlasts_a_change_of_validators() {
     site.fails(&format!("trust --witness {key} --threshold 0"), 2, "from 1 to");
     site.fails(&format!("trust --witness {key} --threshold 2"), 2, "from 1 to");
     site.fails(&format!("trust --witness {key} {}", one.vkey_as("alias")), 2, "twice");
+    site.fails(&format!("trust --witness {key} {}", Cosigner::new("one", MlDsa44).vkey()), 2, "twice");
     site.fails(&format!("trust --witness {log_key}"), 2, "not a witness's");
     site.fails("trust --witness one+00+AA", 2, "damaged");
 
