@@ -16,19 +16,23 @@
 
 pub mod audit;
 pub mod backup;
+mod catch_up;
 mod chain;
 mod commit;
 mod cores;
 mod genesis;
 mod ledger;
+pub mod member;
 mod published;
 mod recovery;
 pub mod rules;
 mod search;
 mod signer;
+mod witnessed;
 
 pub use chain::{Chain, Options, Status};
 pub use genesis::Setup;
+pub use witnessed::Witnessed;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]

@@ -7,7 +7,8 @@ use moloch_crypto::{Algorithm, BadSignature, Hash};
 use moloch_mmr::{InvalidProof, Rfc6962, consistency, inclusion};
 
 use crate::{
-    BlockHeader, Checked, Domains, Error, Key, LogSize, Result, Time, Trust, VerifierKey, check,
+    BlockHeader, Checked, Domains, Epoch, Error, Key, LogSize, Result, Time, Trust, VerifierKey, WitnessSignature,
+    check,
     codec::{Malformed, Wire},
     note::Note,
     quorum_of,
@@ -66,8 +67,27 @@ impl TreeHead {
         parse().ok_or(Malformed("it does not start with an origin, a size and a root"))
     }
 
-    fn text(&self, origin: &str) -> String {
+    pub(crate) fn text(&self, origin: &str) -> String {
         format!("{origin}\n{}\n{}\n", self.size, BASE64_STANDARD.encode(self.root))
+    }
+
+    /// A validator's cosignature lines, and the time that they carry.
+    pub(crate) fn cosignature_lines(&self, trust: &Trust, validator: &Key, now: Time) -> (String, Time) {
+        let (origin, seconds) = (trust.origin(), (now.nanos() / 1_000_000_000).max(1));
+        let line = |key: &VerifierKey| {
+            let message = self.cosigned_message(origin, &key.name, seconds as u64);
+            key.line(&[&seconds.to_be_bytes()[..], &validator.signing().sign_plain(key.algorithm, &message)].concat())
+        };
+        let keys = Validator::new(origin, trust.level(), validator.public()).cosigner_keys;
+        (keys.iter().map(line).collect(), Time::from_nanos(seconds * 1_000_000_000))
+    }
+
+    /// The note's text, and a validator's Ed25519 signature under the origin's name.
+    fn signed_text(&self, trust: &Trust, validator: &Key) -> String {
+        let (text, keys) =
+            (self.text(trust.origin()), Validator::new(trust.origin(), trust.level(), validator.public()));
+        let signature = validator.signing().sign_plain(Algorithm::Ed25519, text.as_bytes());
+        format!("{text}\n{}", keys.verifier_key.line(&signature))
     }
 
     /// What an ML-DSA cosignature signs.
@@ -84,14 +104,58 @@ pub struct Checkpoint {
     head: TreeHead,
     note: Arc<str>,
     signed: Time,
+    witnessed: Vec<WitnessSignature>,
+}
+
+/// The signatures of a note that hold under a trust file, whether or not they make it final.
+#[derive(Clone, Debug)]
+pub(crate) struct Signatures {
+    pub head: TreeHead,
+    pub text: String,
+    pub lines: String,
+    /// Each validator that has cosigned with all its keys, and when.
+    pub cosigners: Vec<(String, Time)>,
+}
+
+impl Signatures {
+    pub fn verify(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Signatures> {
+        let parsed = Note::parse(note).checking("the checkpoint is malformed")?;
+        let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
+        check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
+        check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
+
+        let (mut lines, mut cosigners) = (String::new(), Vec::new());
+        for validator in validators {
+            let mut times = Vec::new();
+            for key in [&validator.verifier_key].into_iter().chain(&validator.cosigner_keys) {
+                if let Some(line) = parsed.signatures.iter().find(|line| key.made(line)) {
+                    let time = verify_line(key, origin, &head, &line.signature);
+                    times.extend(time.checking(format_args!("the checkpoint, as signed by {}", validator.name))?);
+                    lines += &key.line(&line.signature);
+                }
+            }
+            let time = times.iter().max().filter(|_| times.len() == validator.cosigner_keys.len());
+            cosigners.extend(time.map(|time| (validator.name.clone(), *time)));
+        }
+        Ok(Signatures { head, text: parsed.text.to_owned(), lines, cosigners })
+    }
+
+    /// The cosigners must be a quorum.
+    pub fn into_checkpoint(self) -> Checkpoint {
+        let signed = self.cosigners.iter().map(|(_, time)| *time).max().expect("a quorum has a member");
+        Checkpoint {
+            head: self.head,
+            note: format!("{}\n{}", self.text, self.lines).into(),
+            signed,
+            witnessed: Vec::new(),
+        }
+    }
 }
 
 impl Checkpoint {
     /// Checks a note. As the standard has it, signatures of unknown keys are passed over, and left out of the result.
     pub fn verify(note: &str, trust: &Trust) -> Result<Checkpoint> {
-        let (_, head) = TreeHead::claimed_by(note).checking("the checkpoint is malformed")?;
-        let epoch =
-            trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))?;
+        let epoch = epoch_of(note, trust)?;
         let mut verified = trust.verified.lock();
         match verified.as_ref().filter(|(then, same)| Arc::ptr_eq(then, &epoch) && same.note() == note) {
             Some((_, same)) => Ok(same.clone()),
@@ -100,44 +164,40 @@ impl Checkpoint {
         }
     }
 
-    fn verify_in(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Checkpoint> {
-        let parsed = Note::parse(note).checking("the checkpoint is malformed")?;
-        let (origin, head) = TreeHead::claimed_by(parsed.text).checking("the checkpoint is malformed")?;
-        check!(origin == trust.origin(), "the checkpoint is of another chain, {origin:?}, than the trust file's");
-        check!(parsed.text == head.text(origin), "the checkpoint is malformed: it is not in its one form");
+    /// Checks a note as [`verify`](Self::verify) does, and demands the witnesses that the trust file requires.
+    pub fn verify_witnessed(note: &str, trust: &Trust) -> Result<Checkpoint> {
+        let keys = trust.witnesses().map_or(&[][..], |witnesses| witnesses.keys());
+        Checkpoint::verify(note, trust)?.witnessed_by(WitnessSignature::in_note(note, keys)?, trust)
+    }
 
-        let (mut known, mut times) = (format!("{}\n", parsed.text), Vec::new());
-        for validator in validators {
-            let mut cosigned = Vec::new();
-            for key in [&validator.verifier_key].into_iter().chain(&validator.cosigner_keys) {
-                if let Some(line) = parsed.signatures.iter().find(|line| key.made(line)) {
-                    let time = verify_line(key, origin, &head, &line.signature);
-                    cosigned.extend(time.checking(format_args!("the checkpoint, as signed by {}", validator.name))?);
-                    known += &key.line(&line.signature);
-                }
-            }
-            times.extend(cosigned.iter().max().filter(|_| cosigned.len() == validator.cosigner_keys.len()));
-        }
-        let (signers, all) = (times.len(), validators.len());
+    /// Adds cosignatures of its head, which must be all that the trust file requires.
+    pub(crate) fn witnessed_by(self, witnessed: Vec<WitnessSignature>, trust: &Trust) -> Result<Checkpoint> {
+        trust.witnesses().map(|required| required.check(&witnessed)).transpose()?;
+        Ok(Checkpoint { witnessed, ..self })
+    }
+
+    fn verify_in(note: &str, trust: &Trust, validators: &[Validator]) -> Result<Checkpoint> {
+        let signatures = Signatures::verify(note, trust, validators)?;
+        let (signers, all) = (signatures.cosigners.len(), validators.len());
         check!(
             signers >= quorum_of(all),
             "the checkpoint is not final: {signers} of its {all} validators cosigned it (if they have changed since the trust file was made, run `moloch trust update`)"
         );
-        Ok(Checkpoint { head, note: known.into(), signed: times.into_iter().max().expect("someone cosigned") })
+        Ok(signatures.into_checkpoint())
     }
 
     /// The note with which the only validator of a chain makes `head` final. It must reach nobody before the log is on disk.
     pub fn sign(head: TreeHead, trust: &Trust, validator: &Key, now: Time) -> String {
-        let (origin, signing) = (trust.origin(), validator.signing());
-        let keys = Validator::new(origin, trust.level(), validator.public());
-        let (text, seconds) = (head.text(origin), (now.nanos() / 1_000_000_000).max(1) as u64);
-        let mut note =
-            format!("{text}\n{}", keys.verifier_key.line(&signing.sign_plain(Algorithm::Ed25519, text.as_bytes())));
-        for key in &keys.cosigner_keys {
-            let signature = signing.sign_plain(key.algorithm, &head.cosigned_message(origin, &key.name, seconds));
-            note += &key.line(&[&seconds.to_be_bytes()[..], &signature].concat());
-        }
-        note
+        head.signed_text(trust, validator) + &head.cosignature_lines(trust, validator, now).0
+    }
+
+    /// The note as a validator serves it: with its own signature under the origin's name, in place of any other's.
+    pub fn served_by(&self, trust: &Trust, validator: &Key) -> String {
+        let under_origin = format!("— {} ", trust.origin());
+        let cosignatures = self.note.split_inclusive('\n').skip_while(|line| *line != "\n").skip(1);
+        cosignatures
+            .filter(|line| !line.starts_with(&under_origin))
+            .fold(self.head.signed_text(trust, validator), |note, line| note + line)
     }
 
     /// The log's size and root.
@@ -150,9 +210,19 @@ impl Checkpoint {
         self.head.size
     }
 
-    /// The signed note, with only the signatures that were checked.
+    /// The signed note, with only the validators' signatures that were checked.
     pub fn note(&self) -> &str {
         &self.note
+    }
+
+    /// The witnesses' cosignatures that were checked.
+    pub fn witnessed(&self) -> &[WitnessSignature] {
+        &self.witnessed
+    }
+
+    /// The note with those too.
+    pub fn witnessed_note(&self) -> String {
+        self.witnessed.iter().fold(self.note().to_owned(), |note, signature| note + &signature.line())
     }
 
     /// When the last validator says that it cosigned, to the second.
@@ -161,18 +231,28 @@ impl Checkpoint {
     }
 }
 
+/// The epoch that may sign the size that a note claims.
+pub(crate) fn epoch_of(note: &str, trust: &Trust) -> Result<Arc<Epoch>> {
+    let (_, head) = TreeHead::claimed_by(note).checking("the checkpoint is malformed")?;
+    trust.epoch(head.size).ok_or_else(|| Error::Check("no validator may sign a log of this size".into()))
+}
+
 /// Checks one signature line, and gives its time if it is a cosignature.
-fn verify_line(
+pub(crate) fn verify_line(
     key: &VerifierKey,
     origin: &str,
     head: &TreeHead,
     mut signature: &[u8],
 ) -> Result<Option<Time>, BadSignature> {
-    if key.algorithm == Algorithm::Ed25519 {
+    if !key.cosigns {
         return key.algorithm.verify(&key.key, head.text(origin).as_bytes(), signature).map(|()| None);
     }
     let seconds = u64::take(&mut signature).or(Err(BadSignature))?;
-    key.algorithm.verify(&key.key, &head.cosigned_message(origin, &key.name, seconds), signature)?;
+    let message = match key.algorithm {
+        Algorithm::Ed25519 => format!("cosignature/v1\ntime {seconds}\n{}", head.text(origin)).into_bytes(),
+        _ => head.cosigned_message(origin, &key.name, seconds),
+    };
+    key.algorithm.verify(&key.key, &message, signature)?;
     let nanos = i64::try_from(seconds).or(Err(BadSignature))?.saturating_mul(1_000_000_000);
     Ok(Some(Time::from_nanos(nanos)))
 }

@@ -5,6 +5,7 @@
 //! those acts change the validators, it moves its trust forward by their handovers.
 
 use std::{
+    fmt::Display,
     ops::Range,
     sync::Arc,
     thread,
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::{
     BlockHeader, Bundle, BundleReceipt, Checked, Checkpoint, Domains, Entry, Error, EventIndex, Governance, Head,
-    KeyNumber, Ledger, LogSize, Result, StreamBundle, StreamId, TreeHead, Trust, check,
+    KeyNumber, Ledger, LogSize, Refusal, Result, StreamBundle, StreamId, TreeHead, Trust, WitnessSignature, check,
 };
 
 /// How long a write is tried again while the chain is unavailable, unless set otherwise.
@@ -90,9 +91,44 @@ impl Client {
 
     /// Checks that the chain extends a checkpoint kept from earlier, and gives the proof.
     pub fn extends(&self, kept: &Checkpoint) -> Result<(Arc<View>, Vec<Hash>)> {
+        if self.view().checkpoint.size() < kept.size() {
+            // A node of a cluster that is behind waits at this, or leaves the answer to another.
+            self.ledger.head(kept.size(), Duration::ZERO)?;
+        }
         let view = self.sync()?;
         let path = consistency(&*self.ledger, kept.head(), view.checkpoint.head())?;
         Ok((view, path))
+    }
+
+    /// The newest view that a proof may rest on: the newest with the witnesses that the trust file requires, if any.
+    pub fn provable(&self) -> Result<Arc<View>> {
+        let Some(required) = self.trust.witnesses() else { return self.sync() };
+        let heads = self.ledger.witnessed()?;
+        // This comes second, so that the trust file has the epoch of each.
+        self.sync()?;
+        for head in heads {
+            let signatures = WitnessSignature::in_note(&head.note, required.keys())?;
+            if signatures.len() >= required.threshold() {
+                let checkpoint = self.trust.verify_head(&head)?.witnessed_by(signatures, &self.trust)?;
+                let governance = self.extends(&checkpoint)?.0.governance.clone();
+                return Ok(Arc::new(View { checkpoint, header: head.header, governance }));
+            }
+        }
+        Err(Error::Unavailable(format!(
+            "no checkpoint is witnessed yet by {} of the trust file's witnesses: the node's log says why",
+            required.threshold()
+        )))
+    }
+
+    /// Fails if the log has reached `size`, and the witnessed `view` has not.
+    pub(crate) fn check_witnessed(&self, view: &View, size: LogSize, what: impl Display) -> Result<()> {
+        let witnessed = view.checkpoint.size();
+        if self.trust.witnesses().is_some() && witnessed < size && size <= self.view().checkpoint.size() {
+            return Err(Error::Unavailable(format!(
+                "{what} is newer than the newest witnessed checkpoint, of size {witnessed}: try again once the witnesses have cosigned"
+            )));
+        }
+        Ok(())
     }
 
     /// Checks the answer to a call that was made when `known` was our newest view.
@@ -125,7 +161,12 @@ impl Client {
     pub fn submit(&self, bundle: &Bundle) -> Result<BundleReceipt> {
         let (deadline, mut pause, mut in_doubt) = (Instant::now() + self.patience, Duration::from_millis(10), false);
         loop {
-            match self.submit_once(bundle) {
+            let outcome = self.submit_once(bundle).map_err(|error| match error {
+                // The node of the earlier attempt may have both this bundle and the one before it.
+                Error::Refused(early @ Refusal::OutOfOrder) if in_doubt => Error::Uncertain(early.to_string()),
+                error => error,
+            });
+            match outcome {
                 Err(error @ (Error::Unavailable(_) | Error::Uncertain(_))) => {
                     in_doubt |= matches!(error, Error::Uncertain(_));
                     if Instant::now() + pause > deadline {
@@ -218,7 +259,7 @@ impl Client {
     }
 }
 
-fn consistency(ledger: &dyn Ledger, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
+pub(crate) fn consistency(ledger: &dyn Ledger, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
     let path = if old.size < new.size { ledger.consistency(old.size, new.size)? } else { Vec::new() };
     new.extends(old, &path).map(|()| path)
 }

@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use moloch_core::{Error, Home, Result, files};
-use serde::{Deserialize, de::DeserializeOwned};
+use moloch_core::{Error, Home, Result, VerifierKey, files};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The whole file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -16,6 +16,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 pub struct Config {
     /// For `moloch node`.
     pub node: NodeConfig,
+    /// For a node that has peers.
+    pub cluster: Option<ClusterConfig>,
+    /// For a node whose checkpoints are cosigned from outside.
+    #[serde(rename = "witness")]
+    pub witnesses: Vec<WitnessConfig>,
     /// For a gateway, alone or in the node.
     pub gateway: GatewayConfig,
     /// For both.
@@ -32,6 +37,31 @@ pub struct Config {
 pub struct NodeConfig {
     /// Where it listens.
     pub listen: SocketAddr,
+    /// How long it waits before it offers its witnesses another checkpoint.
+    pub witness_seconds: NonZero<u16>,
+}
+
+/// A table `[[witness]]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WitnessConfig {
+    /// Its URL, without `/add-checkpoint`.
+    pub url: String,
+    /// The key that it cosigns with.
+    pub key: VerifierKey,
+    /// The authority that certifies it, in PEM, in place of the system's.
+    pub ca: Option<PathBuf>,
+}
+
+/// The table `[cluster]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterConfig {
+    /// Where the node listens for its peers.
+    pub listen: SocketAddr,
+    /// Where other nodes listen for theirs, as `HOST:PORT`. The chain says who they must be.
+    #[serde(default)]
+    pub peers: Vec<String>,
 }
 
 /// The table `[gateway]`.
@@ -86,7 +116,10 @@ pub struct Public {
 
 impl Default for NodeConfig {
     fn default() -> NodeConfig {
-        NodeConfig { listen: (Ipv4Addr::LOCALHOST, 7480).into() }
+        NodeConfig {
+            listen: (Ipv4Addr::LOCALHOST, 7480).into(),
+            witness_seconds: NonZero::new(5).expect("it is not zero"),
+        }
     }
 }
 
@@ -111,15 +144,39 @@ impl Limits {
     }
 }
 
+impl ClusterConfig {
+    pub(crate) fn check(&self) -> Result<()> {
+        let is_address = |peer: &&String| {
+            peer.rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok())
+        };
+        match self.peers.iter().find(|peer| !is_address(peer)) {
+            Some(peer) => {
+                Err(Error::Input(format!("{peer:?} is not a peer's address, such as audit.example.com:7490")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn to_table(&self) -> String {
+        format!("[cluster]\n{}", toml::to_string(self).expect("addresses make a table"))
+    }
+}
+
 impl Config {
+    pub(crate) fn path(home: &Home) -> PathBuf {
+        home.path().join("moloch.toml")
+    }
+
     /// Reads a home's file, in which paths start from the home.
     pub fn of(home: &Home) -> Result<Config> {
-        let path = home.path().join("moloch.toml");
+        let path = Config::path(home);
         let mut config: Config = if path.exists() { files::parse(&path, from_toml)? } else { Config::default() };
-        for file in config.tls.cert.iter_mut().chain(&mut config.tls.key) {
+        let authorities = config.witnesses.iter_mut().flat_map(|witness| &mut witness.ca);
+        for file in authorities.chain(&mut config.tls.cert).chain(&mut config.tls.key) {
             *file = home.path().join(&file);
         }
-        Ok(config)
+        config.cluster.iter().try_for_each(ClusterConfig::check).map(|()| config)
     }
 }
 

@@ -98,13 +98,19 @@ impl Context {
 
     /// A checkpoint that was kept in a file.
     pub fn kept_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
+        self.checkpoint_in(path, Checkpoint::verify)
+    }
+
+    /// The same, which must have the witnesses that the trust file requires.
+    pub fn witnessed_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
+        self.checkpoint_in(path, Checkpoint::verify_witnessed)
+    }
+
+    fn checkpoint_in(&self, path: &Path, verify: fn(&str, &Trust) -> Result<Checkpoint>) -> Result<Checkpoint> {
         let trust = self.trust()?;
         // Shells and editors lose or add white space at the ends of lines.
         files::parse(path, |note| {
-            Checkpoint::verify(
-                &note.trim().lines().flat_map(|line| [line.trim_end(), "\n"]).collect::<String>(),
-                &trust,
-            )
+            verify(&note.trim().lines().flat_map(|line| [line.trim_end(), "\n"]).collect::<String>(), &trust)
         })
     }
 
@@ -176,8 +182,11 @@ impl Context {
     /// How the home's own chain is opened.
     pub fn chain_options(&self) -> Result<Options> {
         // Reading needs no validator's key, and so does not ask for its passphrase.
-        let usable =
-            self.key_files(Role::Validator)?.into_iter().filter(|(_, file)| !(self.only_reads && file.is_protected()));
+        let usable = self
+            .key_files(Role::Validator)?
+            .into_iter()
+            .chain(self.key_files(Role::Replica)?)
+            .filter(|(_, file)| !(self.only_reads && file.is_protected()));
         let validators = usable.map(|(path, file)| self.unlock(&path, &file).map(Arc::new)).collect::<Result<_>>()?;
         Ok(Options { validators, trust: Some(self.trust()?), ..Options::default() })
     }

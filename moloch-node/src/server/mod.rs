@@ -9,14 +9,16 @@ mod presence;
 mod reads;
 mod status;
 mod tiles;
+mod witnessing;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
 use moloch_chain::Chain;
-use moloch_core::{Key, Result};
+use moloch_core::{Error, Head, Key, Ledger, Result, VerifierKey, WitnessSignature};
 pub use presence::running_node;
 
 use crate::{
+    cluster::{Cluster, Honest},
     config::Config,
     gateway::Gateway,
     net::{Front, Routes, Service},
@@ -29,15 +31,25 @@ struct Node {
     bearers: access::Bearers,
     turns: api::Turns,
     reads: Arc<reads::Journal>,
+    witnesses: Vec<VerifierKey>,
 }
 
 /// Starts a node for a chain that was opened with its validator's key. With a `writer`, it is a gateway too.
 pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
     let mut presence = presence::Presence::claim(chain.home())?;
     let mut service = Service::new(chain.home(), config)?;
+    let cluster = match &config.cluster {
+        // A newcomer may have yet to fetch the act that lists its key.
+        Some(cluster) if !chain.keys_at_hand().is_empty() => Some(Cluster::start(chain, cluster, Arc::new(Honest))?),
+        _ => check_is_only_validator(chain).map(|()| None)?,
+    };
     let recorder = reads::Recorder::start(chain.clone())?;
-    let mut routes = Node::new(chain, service.front.clone(), recorder.journal()).routes();
+    let witnesses = config.witnesses.iter().map(|witness| witness.key.clone()).collect();
+    let mut routes = Node { witnesses, ..Node::new(chain, service.front.clone(), recorder.journal()) }.routes();
     service.keep(recorder);
+    // It outlasts the recorder, whose last record it orders.
+    service.keep(cluster);
+    service.keep(witnessing::Witnessing::start(chain, config)?);
 
     let gateway = writer.map(|key| Gateway::new(&service, chain.home(), &chain.client()?, key, config)).transpose()?;
     if let Some(gateway) = &gateway {
@@ -57,9 +69,36 @@ pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result
     Ok(service)
 }
 
+fn check_is_only_validator(chain: &Chain) -> Result<()> {
+    let key = chain.node_key()?;
+    match chain.governance()?.validators() {
+        [only] if only.key == *key.public() => Ok(()),
+        _ => Err(Error::Input(
+            "this node is not the chain's only validator, so it needs peers: see `moloch cluster join`".into(),
+        )),
+    }
+}
+
 impl Node {
     fn new(chain: &Chain, front: Arc<Front>, reads: Arc<reads::Journal>) -> Node {
-        Node { chain: chain.clone(), front, bearers: Default::default(), turns: Default::default(), reads }
+        Node {
+            chain: chain.clone(),
+            front,
+            bearers: Default::default(),
+            turns: Default::default(),
+            reads,
+            witnesses: Vec::new(),
+        }
+    }
+
+    /// The witnessed heads, newest first, each with the valid cosignatures of the node's witnesses.
+    fn witnessed(&self) -> Vec<(Head, Vec<WitnessSignature>)> {
+        if self.witnesses.is_empty() {
+            return Vec::new();
+        }
+        // The next cosignature replaces what is damaged, and until then there is none to show.
+        let checked = |head: Head| WitnessSignature::in_note(&head.note, &self.witnesses).ok().map(|all| (head, all));
+        self.chain.witnessed().unwrap_or_default().into_iter().filter_map(checked).collect()
     }
 
     fn routes(self) -> Routes {
