@@ -1,6 +1,6 @@
 //! Clusters of real processes on loopback, with writers that check the outcome against their own receipts.
 //!
-//! Each fault is staged once. `MOLOCH_FAULT_ROUNDS=25` stages it that many times, with other victims and timings.
+//! Each fault is staged once. `MOLOCH_FAULT_ROUNDS=12` stages it that many times, with other victims and timings.
 
 mod faults;
 mod faulty;
