@@ -47,7 +47,7 @@ const ROWS: [(&str, &str, &str); 13] = [
 
 #[derive(Parser)]
 struct Arguments {
-    /// The rows to run [default: all]
+    /// The rows to run [default: all but the cluster's, which keep a copy for each validator]
     #[arg(value_parser = ROWS.map(|(row, ..)| row))]
     rows: Vec<String>,
     /// How many records the file has. It goes in TMPDIR, which is best in memory
@@ -88,11 +88,12 @@ fn compare(arguments: &Arguments) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?.into_temp_path();
     write_records(&file, if arguments.bench { arguments.events } else { 1000 })?;
     println!("{:<18}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
+    let is_wanted = |row: &str| match &arguments.rows[..] {
+        [] => !row.starts_with("cluster"),
+        named => named.iter().any(|wanted| wanted == row),
+    };
     let mut peers_ran = Vec::new();
-    for (row, peer_mode, unit) in ROWS
-        .into_iter()
-        .filter(|(row, ..)| arguments.rows.is_empty() || arguments.rows.iter().any(|wanted| wanted == row))
-    {
+    for (row, peer_mode, unit) in ROWS.into_iter().filter(|(row, ..)| is_wanted(row)) {
         let mut runs = vec![("moloch".into(), ourselves("driver")?, row)];
         let peers = if row.starts_with("cluster") { &arguments.cluster_peers } else { &arguments.peers };
         let peers = peers.iter().filter(|_| !peer_mode.is_empty() && !peers_ran.contains(&peer_mode));
