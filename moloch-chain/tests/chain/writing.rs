@@ -172,14 +172,16 @@ fn bundles_in_flight_are_sealed_again_in_order_when_the_policy_changes() {
     for bundle in 0..40 {
         pending.push(stream.send(batch(&events(2 * bundle..2 * bundle + 2)), &[]));
         if bundle % 10 == 5 {
-            newcomers.push((fixture.add_key(&format!("reader-{bundle}"), Role::Reader), fixture.checkpoint().size()));
+            newcomers.push(fixture.add_key(&format!("reader-{bundle}"), Role::Reader));
         }
     }
     pending.into_iter().for_each(|pending| drop(pending.wait().unwrap()));
     assert_contents(&all(&fixture.reader()), &events(0..80));
-    for (key, added_at) in newcomers {
+    for key in newcomers {
+        let its_act = Filter { system: true, resource: Some(key.public().name.clone()), ..Filter::default() };
+        let added_at = fixture.reader().query(&its_act).unwrap().next().unwrap().unwrap().index;
         let records = all(&fixture.reader_with(&key));
-        assert!(records.iter().all(|record| record.actor.is_some() == (record.index.0 >= added_at.0)));
+        assert!(records.iter().all(|record| record.actor.is_some() == (record.index > added_at)));
     }
     fixture.assert_sound();
 }
