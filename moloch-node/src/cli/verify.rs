@@ -128,7 +128,7 @@ fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
                 "No other matches, but for those below"
             };
             lines.push(format!(
-                "Among {among} there are {}{with}. {others}: {} are shown not to.",
+                "Among {among} the log has {}{with}. {others}. Shown not to match: {}.",
                 count(events, "event"),
                 count(proven.excluded, "event")
             ));
@@ -157,8 +157,7 @@ fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
         };
         let bits = if attestation.proven { "proven" } else { "conjectured" };
         lines.push(format!(
-            "For each of the {}, {}. {hides}; soundness is 100 {bits} bits.",
-            count(events, "event"),
+            "For each event of the proof, {}. {hides}; soundness is 100 {bits} bits.",
             attestation.claim
         ));
     }
