@@ -14,7 +14,12 @@ use moloch_core::{Checkpoint, Error, Home, LogSize, Result, Trust, check, files}
 use moloch_storage::{Checkpoints, Directory, RealDisk, SegmentFile};
 use rayon::prelude::*;
 
-use crate::{Chain, Options, chain::lock_home, spare_acts::SpareActs};
+use crate::{
+    Chain,
+    chain::lock_home,
+    keyless::{data, lost_handover},
+    spare_acts::SpareActs,
+};
 
 /// Segments are copied side by side, in groups of this many, each of which is in memory as it is read back.
 const SEGMENTS_TOGETHER: usize = 2;
@@ -42,7 +47,7 @@ struct Copied {
 /// Brings the backup in `to` up to date with the chain in `from`, and tells `progress` the entries done and their total.
 pub fn back_up(from: &Home, trust: &Arc<Trust>, to: &Home, progress: impl Fn(u64, u64)) -> Result<BackedUp> {
     check_is_backup_or_empty(to, trust)?;
-    let chain = Chain::open_with(from, Options { trust: Some(trust.clone()), ..Options::default() })?;
+    let chain = Chain::open_keyless(from, trust)?;
     let (client, _alone) = (chain.client()?, lock_home(to.path())?);
     // A chain that was rolled back must not take its backup with it.
     let earlier =
@@ -94,10 +99,6 @@ fn check_is_backup_or_empty(to: &Home, trust: &Trust) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn data(home: &Home) -> Directory {
-    Directory::new(home.data(), Arc::new(RealDisk))
-}
-
 /// A whole copy gets the time at which its original last changed, and is passed over for as long as both keep it.
 fn copy_segment(chain: &Chain, span: Range<u64>, to: &Directory) -> Result<Copied> {
     let (original, copy) = (chain.0.store.segment(span.start), SegmentFile::at(to, span.start));
@@ -135,7 +136,7 @@ pub(crate) fn copy_notes(from: &Home, trust: &Trust, checkpoint: &Checkpoint, to
         match (copies.handover(ended)?.filter(is_true), kept.handover(ended)?.filter(is_true)) {
             (Some(_), _) => {}
             (None, Some(note)) => copies.write_handover(ended, &note)?,
-            (None, None) => faults.push(format!("the stored handover that ends epoch {ended} is missing or damaged")),
+            (None, None) => faults.push(lost_handover(ended)),
         }
     }
     copies.reset(checkpoint.note()).map(|()| faults)

@@ -10,8 +10,7 @@ use std::{
 };
 
 use moloch_core::{
-    Checkpoint, Client, Error, Governance, Home, Key, KeyNumber, LogSize, Reader, Result, Role, TreeHead, Trust,
-    Writer, files,
+    Client, Error, Governance, Home, Key, KeyNumber, LogSize, Reader, Result, Role, Trust, Writer, files,
 };
 use moloch_storage::{Appender, Checkpoints, Directory, Disk, Limits, RealDisk, Rewriting, Store};
 
@@ -294,13 +293,6 @@ pub(crate) fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>
         governance: Arc::default(),
         is_in_cluster: false,
     })
-}
-
-/// The longest log that a home's stored checkpoint or its validator's note vouches for.
-pub(crate) fn signed_head(home: &Home, trust: &Trust) -> Result<Option<TreeHead>> {
-    let stored = Checkpoints::new(&Directory::new(home.data(), Arc::new(RealDisk))).newest()?;
-    let stored = stored.and_then(|(_, note)| Some(*Checkpoint::verify(&note, trust).ok()?.head()));
-    Ok(stored.into_iter().chain(LastSigned::new(home, Arc::new(RealDisk)).read()?).max_by_key(|head| head.size))
 }
 
 /// Keeps a second `init`, backup or restore out until the first has finished.

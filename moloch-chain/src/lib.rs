@@ -22,6 +22,7 @@ mod clock;
 mod commit;
 mod cores;
 mod genesis;
+mod keyless;
 mod ledger;
 mod loss;
 pub mod member;

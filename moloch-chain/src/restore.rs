@@ -9,10 +9,11 @@ use moloch_core::{Change, Checkpoint, Error, Governance, Home, LogSize, Result, 
 use moloch_storage::{Checkpoints, Directory, RealDisk, SegmentFile, without_erased};
 
 use crate::{
-    Chain, Options,
+    Chain,
     audit::audit_files,
-    backup::{copy_notes, data},
+    backup::copy_notes,
     chain::lock_home,
+    keyless::data,
     signer::LastSigned,
     spare_acts::{SpareActs, acts_after},
 };
@@ -49,7 +50,7 @@ pub fn restore(
         )));
     }
     // Opening moves the trust into the backup's epoch. Whatever stops it, the audit finds.
-    drop(Chain::open_with(from, Options { trust: Some(trust.clone()), ..Options::default() }));
+    drop(Chain::open_keyless(from, trust));
     let (checkpoint, staged) = (Checkpoint::verify(&note, trust)?, Staged::new(to)?);
     let own = staged.fill(from, trust, &checkpoint, progress)?;
 
@@ -115,7 +116,7 @@ impl Staged {
         let faults = audit_files(copy, trust, None, progress)?.faults.join("\n");
         let faults = faults.replace(&copy.path().display().to_string(), &from.path().display().to_string());
         check!(faults.is_empty(), "the backup fails its audit, and nothing was restored:\n{faults}");
-        Chain::open_with(copy, Options { trust: Some(trust.clone()), ..Options::default() })?.governance()
+        Chain::open_keyless(copy, trust)?.governance()
     }
 }
 

@@ -11,9 +11,12 @@ use moloch_core::{
     describe_span,
 };
 use moloch_mmr::inclusion;
-use moloch_storage::{Directory, RealDisk, SegmentFile};
+use moloch_storage::{RealDisk, SegmentFile};
 
-use crate::{chain::signed_head, spare_acts::SpareActs};
+use crate::{
+    keyless::{Vouched, data},
+    spare_acts::SpareActs,
+};
 
 /// What a salvage could not give.
 #[derive(Clone, Debug, Default)]
@@ -102,8 +105,8 @@ struct Remains<'a> {
 
 impl<'a> Remains<'a> {
     fn of(home: &Home, trust: &'a Trust) -> Result<Remains<'a>> {
-        let files = SegmentFile::list(&Directory::new(home.data(), Arc::new(RealDisk)))?;
-        Ok(Remains { trust, files, signed: signed_head(home, trust)?.map_or(0, |head| head.size.0) })
+        let files = SegmentFile::list(&data(home))?;
+        Ok(Remains { trust, files, signed: Vouched::of(home, trust)?.longest().map_or(0, |head| head.size.0) })
     }
 
     /// Gives each bundle in order, and between them says what is missing.

@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::{
     Report,
     bundles::{Sound, bodiless, check_bundle, check_links, check_signed, removed_without_order, unordered},
-    in_block,
+    in_block, merge_spans,
 };
 use crate::rules::{BlockBuilder, Changes, after_act};
 
@@ -69,14 +69,8 @@ impl<'a> Auditor<'a> {
 
     /// Makes it a fault if a body that one of these orders covers is still there.
     pub fn expect_gone<'o>(&mut self, orders: impl Iterator<Item = &'o Order>) {
-        let mut ranges: Vec<&Range<u64>> = orders.flat_map(|order| &order.ranges).collect();
-        ranges.sort_by_key(|range| range.start);
-        for range in ranges {
-            match self.carried_out.last_mut() {
-                Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
-                _ => self.carried_out.push(range.clone()),
-            }
-        }
+        self.carried_out.extend(orders.flat_map(|order| order.ranges.iter().cloned()));
+        merge_spans(&mut self.carried_out);
     }
 
     pub fn feed(&mut self, block: Block, place: Place) {
@@ -110,21 +104,22 @@ impl<'a> Auditor<'a> {
             .is_none_or(|log| log.peaks().eq(preamble.peaks.iter().copied()) && preamble.previous == self.previous)
     }
 
-    /// An erasure may remove bodies during an audit, under an order past its checkpoint. So the orders are taken from
-    /// `newest`, the checked admin acts as of the audit's end. If the system refused to give them, a body that is gone
-    /// cannot be judged, and that refusal is the outcome.
-    pub fn finish(mut self, newest: moloch_core::Result<Arc<Governance>>) -> moloch_core::Result<Report> {
+    /// An erasure may remove bodies during an audit, under an order past its checkpoint. So if a body is gone that no
+    /// order so far covers, `newest` is asked for the checked admin acts as they are now. If the system refuses to give
+    /// them, that body cannot be judged, and the refusal is the outcome.
+    pub fn finish(
+        mut self,
+        newest: impl FnOnce() -> moloch_core::Result<Arc<Governance>>,
+    ) -> moloch_core::Result<Report> {
         self.check_window();
         let size = self.report.size;
         if self.log.is_some() {
             self.report.faults.extend(self.trust.agrees_with(&self.governance, size).err().map(|why| why.to_string()));
         }
         let lacks_order = |span: &Range<u64>| !unordered(&self.governance, span.clone()).is_empty();
-        let orders = match newest {
-            Err(refusal) if !matches!(refusal, Error::Check(_)) && self.bodiless.iter().any(lacks_order) => {
-                return Err(refusal);
-            }
-            newest => newest.unwrap_or(self.governance),
+        let orders = match self.bodiless.iter().any(lacks_order).then(newest) {
+            None | Some(Err(Error::Check(_))) => self.governance,
+            Some(newest) => newest?,
         };
         for (name, head) in &self.heads {
             if head.size > size {
@@ -246,6 +241,8 @@ impl<'a> Auditor<'a> {
 
 #[cfg(test)]
 mod tests {
+    use moloch_core::{Change, Event, Role};
+
     use super::*;
     use crate::{Chain, Setup};
 
@@ -256,9 +253,31 @@ mod tests {
         let outcome = |why| {
             let mut auditor = Auditor::new(chain.trust(), Vec::new(), &|_| unreachable!("no epoch ends"));
             auditor.bodiless.push(4..5);
-            auditor.finish(Err(why))
+            auditor.finish(|| Err(why))
         };
         assert!(matches!(outcome(Error::Unavailable("too many open files".into())), Err(Error::Unavailable(_))));
         assert!(outcome(Error::Check("damaged".into())).unwrap().faults.contains(&removed_without_order(4..5)));
+    }
+
+    #[test]
+    fn the_acts_are_read_again_only_for_a_body_that_lacks_an_order() {
+        let directory = tempfile::tempdir().unwrap();
+        let chain = Chain::init(directory.path().join("home"), &Setup::default()).unwrap();
+        let erased = chain.writer().unwrap().append(&Event::new("login")).unwrap().index();
+        let before = chain.governance().unwrap();
+        let order = Order { ranges: vec![erased.span(1)], reason: "why".into() };
+        chain.client().unwrap().govern(Change::Erase(order), &chain.home().keys(Role::Admin).unwrap()).unwrap();
+        let after = chain.governance().unwrap();
+        let outcome = |audited: &Arc<Governance>| {
+            let (mut auditor, mut was_asked) = (Auditor::new(chain.trust(), Vec::new(), &|_| unreachable!()), false);
+            auditor.governance = audited.clone();
+            auditor.bodiless.push(erased.span(1));
+            let report = auditor.finish(|| {
+                was_asked = true;
+                Ok(after.clone())
+            });
+            (report.unwrap().erased, was_asked)
+        };
+        assert_eq!([outcome(&before), outcome(&after)], [(1, true), (1, false)]);
     }
 }

@@ -7,10 +7,13 @@ use std::{
 };
 
 use moloch_core::{Checkpoint, Error, Home, Result, Trust, describe_span};
-use moloch_storage::{Checkpoints, DerivedCheck, Directory, RealDisk, SegmentFile};
+use moloch_storage::{Checkpoints, DerivedCheck, SegmentFile};
 
 use super::{Report, auditor::Auditor, unreadable};
-use crate::{Chain, Options, signer::LastSigned};
+use crate::{
+    Chain,
+    keyless::{Vouched, data, lost_handover},
+};
 
 pub(super) fn audit(
     home: &Home,
@@ -18,25 +21,17 @@ pub(super) fn audit(
     against: Option<&Checkpoint>,
     progress: &impl Fn(u64, u64),
 ) -> Result<Report> {
-    let directory = Directory::new(home.data(), Arc::new(RealDisk));
-    let mut heads = Vec::from_iter(against.map(|kept| ("the kept checkpoint", *kept.head())));
-    heads.extend(
-        LastSigned::new(home, Arc::new(RealDisk)).read()?.map(|head| ("the checkpoint that was signed last", head)),
-    );
-    let checkpoints = Checkpoints::new(&directory);
-    let open = || Chain::open_with(home, Options { trust: Some(trust.clone()), ..Options::default() });
     // Opening also moves the trust forward. Whatever stops it is found below.
+    let opened = Chain::open_keyless(home, trust);
     let erasures = |chain: &Chain| Ok::<_, Error>(Some(chain.0.store.acts_carried_out()?).zip(chain.governance().ok()));
-    let opened = open();
     let erasures = opened.as_ref().map_or(Ok(None), erasures)?;
-    let handovers = |epoch| {
-        let missing = || Error::Check(format!("the stored handover that ends epoch {epoch} is missing or damaged"));
-        checkpoints.handover(epoch)?.ok_or_else(missing)
-    };
-    let stored =
-        checkpoints.newest()?.ok_or_else(|| Error::Check("there is none, so nothing vouches for the log".into()));
-    let stored = stored.and_then(|(_, note)| Checkpoint::verify(&note, trust));
-    heads.extend(stored.iter().map(|stored| ("the stored checkpoint", *stored.head())));
+    let directory = data(home);
+    let checkpoints = Checkpoints::new(&directory);
+    let handovers = |epoch| checkpoints.handover(epoch)?.ok_or_else(|| Error::Check(lost_handover(epoch)));
+    let Vouched { signed_last, stored } = Vouched::of(home, trust)?;
+    let mut heads = Vec::from_iter(against.map(|kept| ("the kept checkpoint", *kept.head())));
+    heads.extend(signed_last.map(|head| ("the checkpoint that was signed last", head)));
+    heads.extend(stored.iter().map(|head| ("the stored checkpoint", *head)));
     // Blocks past the checkpoints are being written, or were never acknowledged.
     let size = if stored.is_ok() { heads.iter().map(|(_, head)| head.size.0).max().unwrap_or(0) } else { u64::MAX };
 
@@ -59,7 +54,7 @@ pub(super) fn audit(
         }
         Ok::<_, Error>(())
     })?;
-    let mut report = walk.auditor.finish(open().and_then(|chain| chain.governance()))?;
+    let mut report = walk.auditor.finish(|| Chain::open_keyless(home, trust)?.governance())?;
     if report.faults.is_empty() {
         report.rebuilt = derived.map_err(Error::clone)?.finish()?;
     }

@@ -82,7 +82,14 @@ pub fn audit_ledger(client: &Client, against: Option<&Checkpoint>, progress: imp
         }
         progress(next.0, size.0);
     }
-    auditor.finish(Ok(client.sync()?.governance.clone()))
+    let newest = client.sync()?;
+    auditor.finish(|| Ok(newest.governance.clone()))
+}
+
+/// Sorts spans, and joins those that touch or overlap.
+pub(crate) fn merge_spans(spans: &mut Vec<Range<u64>>) {
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
 }
 
 fn in_block(fault: String, path: &Path, offset: usize) -> String {

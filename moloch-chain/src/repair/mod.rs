@@ -16,8 +16,8 @@ use segment::Mender;
 
 use crate::{
     Chain, Options,
-    audit::{Report, audit_files},
-    chain::signed_head,
+    audit::{Report, audit_files, merge_spans},
+    keyless::Vouched,
     spare_acts::SpareActs,
 };
 
@@ -63,10 +63,7 @@ pub fn repair(
             break;
         }
     }
-    repaired.restored.sort_by_key(|span| span.start);
-    repaired
-        .restored
-        .dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
+    merge_spans(&mut repaired.restored);
     Ok(repaired)
 }
 
@@ -82,7 +79,7 @@ fn mend(
     let directory = Directory::new(home.data(), options.disk.clone());
     let rewriting = Rewriting::start(&directory, true)?.expect("it waits");
     let files = SegmentFile::list(&directory)?;
-    let mut copies = Copies::new(copies, trust, &files, signed_head(home, trust)?);
+    let mut copies = Copies::new(copies, trust, &files, Vouched::of(home, trust)?.longest());
     let keys = copies.newest_governance(own);
     let mut mender = Mender {
         home,

@@ -7,7 +7,7 @@ use moloch_core::{Block, Bundle, Governance, Home, Result, Trust};
 use moloch_storage::{Directory, Limits, Lock, Preamble, SegmentFile, without_erased};
 
 use super::copies::Copies;
-use crate::{audit::check_block, chain::signed_head};
+use crate::{audit::check_block, keyless::Vouched};
 
 pub(super) struct Mender<'a, 'c> {
     pub home: &'a Home,
@@ -35,7 +35,7 @@ impl Mender<'_, '_> {
     pub fn mend(&mut self, file: &SegmentFile, end: Option<u64>) -> Result<bool> {
         let _no_appending = end.is_none().then(|| Lock::take(self.directory)).transpose()?;
         let later = SegmentFile::list(self.directory)?.into_iter().find(|other| other.start > file.start);
-        let signed = signed_head(self.home, self.trust)?.map_or(u64::MAX, |head| head.size.0);
+        let signed = Vouched::of(self.home, self.trust)?.longest().map_or(u64::MAX, |head| head.size.0);
         let (end, is_last) = later.map_or((signed, true), |later| (later.start, false));
 
         let old = file.map().unwrap_or_default();
