@@ -11,3 +11,5 @@ pub mod monitor;
 pub mod net;
 pub mod render;
 pub mod server;
+mod typed;
+mod words;

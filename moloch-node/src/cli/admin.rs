@@ -9,8 +9,8 @@ use super::{
     Context,
     order::{Erase, Hold},
     output,
-    status::describe_policy,
 };
+use crate::words::{list, policy::clauses};
 
 const POLICY_HELP: &str = r#"A policy, whose compartment may have readers = […] in place of custodians:
   name = "payroll"
@@ -173,7 +173,7 @@ fn submit(context: &Context, proposal: Proposal, mut facts: serde_json::Value) -
         output::say(format_args!(
             "Epoch {} begins, signed by {}. Auditors need the new `moloch trust`, or run `moloch trust update`.",
             after.governance.epoch(),
-            output::list(after.governance.validators().iter().map(|listed| &listed.key.name))
+            list(after.governance.validators().iter().map(|listed| &listed.key.name))
         ));
     }
     Ok(())
@@ -185,7 +185,7 @@ fn report_policies(before: &Governance, after: &Governance) {
         output::say(format_args!(
             "From now on, under the policy {}: {}",
             version.policy.name,
-            describe_policy(after, version)
+            clauses(after, version).join("; ")
         ));
     }
 }

@@ -11,7 +11,8 @@ use clap::builder::NonEmptyStringValueParser;
 use moloch_core::{Error, Event, Outcome, Refusal, Result, Time, Value, files, limits::MAX_METADATA_BYTES};
 use serde_json::json;
 
-use super::{Context, filters};
+use super::{Context, draft};
+use crate::typed;
 
 #[derive(clap::Args)]
 pub struct Append {
@@ -28,10 +29,10 @@ pub struct Append {
     #[arg(long, default_value = "unknown")]
     outcome: Outcome,
     /// When it happened: 2026-03-01T09:30:00Z, a date in UTC, or an age such as 5m [default: now]
-    #[arg(long, value_parser = filters::time)]
+    #[arg(long, value_parser = typed::time)]
     time: Option<Time>,
     /// A named value; repeatable. Names are always public
-    #[arg(long = "attr", value_name = "K=TEXT|K:=INTEGER", value_parser = filters::attribute)]
+    #[arg(long = "attr", value_name = "K=TEXT|K:=INTEGER", value_parser = typed::attribute)]
     attributes: Vec<(String, Value<'static>)>,
     /// Anything else, as JSON
     #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
@@ -70,7 +71,7 @@ impl Append {
         };
         event.check()?;
         // Started first, so that a path that cannot be written stops the command before the event is on the chain.
-        let receipt_file = self.receipt.as_deref().map(super::prove::draft).transpose()?;
+        let receipt_file = self.receipt.as_deref().map(draft::proof).transpose()?;
         let writer = context.writer(self.policy.as_deref())?;
         let receipt = match &self.idempotency_key {
             None => writer.append(&event)?,

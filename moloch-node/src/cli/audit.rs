@@ -6,11 +6,11 @@ use moloch_chain::audit::{Report, audit_files, audit_ledger};
 use moloch_core::{Checkpoint, Error, Filter, Result, Role};
 use serde_json::json;
 
-use super::{
-    Context,
-    output::{self, count},
+use super::{Context, output};
+use crate::{
+    render::malformed,
+    words::{count, list},
 };
-use crate::render::malformed;
 
 #[derive(clap::Args)]
 pub struct Audit {
@@ -73,7 +73,7 @@ impl Audit {
         lines.extend((!report.set_back.is_empty()).then(|| {
             format!(
                 "Times of commit go back, as when a clock is put right, at these events: {}.",
-                output::list(&report.set_back)
+                list(&report.set_back)
             )
         }));
         lines.extend(against.map(|kept| format!("It extends the kept checkpoint of size {}.", kept.size())));

@@ -14,10 +14,10 @@ use moloch_core::{Change, Error, Home, Result, Role};
 use serde_json::json;
 
 use super::{
-    Context,
-    output::{self, count},
+    Context, output,
     repair::{check_has_chain, open_copy},
 };
+use crate::words::count;
 
 #[derive(clap::Args)]
 #[command(

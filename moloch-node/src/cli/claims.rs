@@ -1,13 +1,10 @@
 //! The options that state a claim, which `attest` proves and `verify` requires.
 
-use std::{
-    borrow::Cow,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use moloch_core::{Error, Field, Outcome, Result, Subject, Value, files, proof::Claim};
+use moloch_core::{Error, Field, Result, Subject, files, proof::Claim};
 
-use super::filters;
+use crate::typed::{one_of, range};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Claim")]
@@ -52,41 +49,4 @@ impl Claims {
 
 fn member(subject: Subject, path: &Path, are_integers: bool) -> Result<Claim> {
     files::parse(path, |lines| one_of(subject, lines, are_integers))
-}
-
-/// The claim that a subject is one of these lines.
-pub fn one_of(subject: Subject, lines: &str, are_integers: bool) -> Result<Claim> {
-    let value = |(at, line): (usize, &str)| {
-        let line = &*unquoted(line);
-        let number = match subject.field {
-            Field::Outcome => line.parse::<Outcome>().map(|outcome| outcome as i64).map_err(|why| why.to_string()),
-            Field::Time => filters::time(line).map(|time| time.nanos()),
-            _ if are_integers => line.parse().map_err(|_| "it is not an integer".to_owned()),
-            _ => return Ok(Value::from(line.to_owned())),
-        };
-        number.map(Value::Integer).map_err(|why| Error::Input(format!("line {}: {why}", at + 1)))
-    };
-    let lines = lines.split(['\n', '\r']).map(str::trim).enumerate();
-    let set = lines.filter(|(_, line)| !line.is_empty()).map(value).collect::<Result<_>>()?;
-    Ok(Claim::Member { subject, set })
-}
-
-/// A spreadsheet saves a cell in quotes if it holds a comma, as `cn=ana,dc=example` does.
-fn unquoted(line: &str) -> Cow<'_, str> {
-    let inside = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    let cell = inside.filter(|inside| !inside.replace("\"\"", "").contains('"'));
-    cell.map_or(line.into(), |cell| cell.replace("\"\"", "\"").into())
-}
-
-/// Reads `NAME=MIN..MAX`.
-pub fn range(text: &str) -> Result<Claim, String> {
-    let parts = text.split_once('=').and_then(|(name, ends)| Some((name, ends.split_once("..")?)));
-    let (name, (min, max)) = parts.ok_or("a range is NAME=MIN..MAX")?;
-    let subject = Subject::named(name.trim_end_matches(':'));
-    let end = |text: &str, open| match subject.field {
-        _ if text.is_empty() => Ok(open),
-        Field::Time => filters::time(text).map(|time| time.nanos()),
-        _ => text.parse().map_err(|_| format!("{text:?} is not an integer of 64 bits")),
-    };
-    Ok(Claim::Range { min: end(min, i64::MIN)?, max: end(max, i64::MAX)?, subject })
 }

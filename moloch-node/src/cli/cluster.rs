@@ -23,6 +23,7 @@ use crate::{
     cluster::Cluster,
     config::{ClusterConfig, Config},
     server,
+    words::{count, list},
 };
 
 #[derive(clap::Subcommand)]
@@ -89,7 +90,7 @@ fn init(context: &Context, validators: u16, directory: &Path, base_port: u16) ->
             "Made a chain with {} in {directory}. One machine has all its keys, so it is only for trials.\n\
              Start it:  moloch cluster start --dir {directory}\n\
              Use it:    moloch --home {client} status",
-            output::count(validators.into(), "validator")
+            count(validators.into(), "validator")
         ),
     )
 }
@@ -103,7 +104,7 @@ fn start(context: &Context, directory: &Path) -> Result<()> {
     let none = || Error::Input(format!("{} has no nodes: run `moloch cluster init`", directory.display()));
     let last = services.pop().ok_or_else(none)?;
     let signals = last.signals()?;
-    context.print(json!({"urls": urls}), format_args!("Listening on {}", output::list(&urls)))?;
+    context.print(json!({"urls": urls}), format_args!("Listening on {}", list(&urls)))?;
     last.wait_for(signals);
     // Together, since each needs the others to record its last reads.
     thread::scope(|scope| services.into_iter().chain([last]).for_each(|service| drop(scope.spawn(|| drop(service)))));

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Context, output};
+use crate::words::list;
 
 #[derive(clap::Args)]
 pub struct Connect {
@@ -60,7 +61,7 @@ impl Connect {
         }
         let json =
             json!({"chain": trust.chain().to_string(), "urls": nodes.urls, "size": size.map(|head| head.size.0)});
-        context.print(json, format_args!("Connected to {} at {}", trust.origin(), output::list(&nodes.urls)))
+        context.print(json, format_args!("Connected to {} at {}", trust.origin(), list(&nodes.urls)))
     }
 }
 

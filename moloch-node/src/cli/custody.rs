@@ -4,10 +4,13 @@ use moloch_core::{Error, EventIndex, Reader, Release, Result, Role, Time};
 use serde_json::json;
 
 use super::{
-    Context, filters,
-    output::{self, count, list},
+    Context, output,
     printer::{Form, Printer},
     table::Table,
+};
+use crate::{
+    typed,
+    words::{count, list},
 };
 
 #[derive(clap::Subcommand)]
@@ -144,7 +147,7 @@ pub struct Grant {
     #[arg(long)]
     policy: Option<String>,
     /// Only sessions in which no event is earlier than this
-    #[arg(long, value_name = "TIME", value_parser = filters::time)]
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
     since: Option<Time>,
 }
 

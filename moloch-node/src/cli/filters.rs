@@ -1,7 +1,9 @@
-//! The options that choose events, and the values that users type.
+//! The options that choose events.
 
-use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
+use jiff::Span;
 use moloch_core::{EventIndex, Filter, Outcome, Time, Value};
+
+use crate::typed::{attribute, time};
 
 #[derive(Clone, clap::Args)]
 #[group(id = "filters")]
@@ -64,18 +66,6 @@ impl From<Filters> for Filter {
     }
 }
 
-/// Reads `K=TEXT` or `K:=INTEGER`.
-pub fn attribute(text: &str) -> Result<(String, Value<'static>), String> {
-    let (name, value) = text.split_once('=').ok_or("an attribute is K=TEXT or K:=INTEGER")?;
-    match name.strip_suffix(':') {
-        Some(name) => Ok((
-            name.into(),
-            Value::Integer(value.parse().map_err(|_| format!("{value:?} is not an integer of 64 bits"))?),
-        )),
-        None => Ok((name.into(), value.to_owned().into())),
-    }
-}
-
 /// An unset variable in a script would otherwise choose every event, also for erasure.
 fn part(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("empty text is part of every event") } else { Ok(text.into()) }
@@ -91,20 +81,4 @@ fn end_time(text: &str) -> Result<Bound, String> {
 
 fn bound(text: &str) -> Result<Bound, String> {
     time(text).map(|time| Bound { time, is_age: matches!(text, "today" | "yesterday") || text.parse::<Span>().is_ok() })
-}
-
-/// Reads an instant, the start of a day in UTC, or an age.
-pub fn time(text: &str) -> Result<Time, String> {
-    let now = Timestamp::now().to_zoned_datetime(TimeZone::UTC);
-    let date = || match text {
-        "today" => Some(now.date()),
-        "yesterday" => now.date().yesterday().ok(),
-        _ => text.parse::<Date>().ok().filter(|_| text.len() == 10),
-    };
-    let day = || date()?.to_zoned_datetime(TimeZone::UTC).ok();
-    let age = || now.checked_sub(text.parse::<Span>().ok()?.abs()).ok();
-    let instant = text.parse().ok().or_else(|| day().or_else(age).map(|zoned| zoned.timestamp()));
-    let instant =
-        instant.ok_or("a time has a zone, as in 2026-03-01T09:30:00Z, or is a date, today, yesterday, or an age such as 15min, 24h, 7d or 6mo")?;
-    Time::try_from(instant).map_err(|invalid| invalid.to_string())
 }

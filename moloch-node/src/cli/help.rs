@@ -13,7 +13,8 @@ use clap_mangen::roff::{Roff, roman};
 use moloch_core::{Error, Result};
 use serde_json::json;
 
-use super::{Cli, Context, output::count};
+use super::{Cli, Context};
+use crate::words::count;
 
 const EXAMPLES: &str = include_str!("examples.txt");
 

@@ -9,12 +9,12 @@ use serde_json::json;
 use super::{
     Context,
     connect::{Nodes, kept_path},
-    output::{self, count},
-    serve,
+    output, serve,
 };
 use crate::{
     config::Config,
     monitor::{self, Patience, Report, Trouble},
+    words::count,
 };
 
 #[derive(clap::Args)]

@@ -5,12 +5,8 @@ use std::{ops::Range, path::Path};
 use moloch_core::{Change, EntryKind, Error, EventIndex, Filter, Order, Record, Result, Role, Shown, Value};
 use serde_json::json;
 
-use super::{
-    Context, admin,
-    filters::Filters,
-    output::{self, count},
-    table::Table,
-};
+use super::{Context, admin, filters::Filters, output, table::Table};
+use crate::words::count;
 
 const PREVIEWED: usize = 10;
 

@@ -1,23 +1,15 @@
 //! `moloch prove` and `moloch attest`.
 
-use std::{
-    fs::File,
-    io::{BufWriter, ErrorKind, Read},
-    path::{Path, PathBuf},
-};
+use std::{io::BufWriter, path::PathBuf};
 
 use moloch_core::{
-    Error, EventIndex, Filter, Result, Role, Subject, files,
+    Error, EventIndex, Filter, Result, Role,
     proof::{Claim, Plan, Reveal, Selection, Survey},
 };
 use serde_json::json;
 
-use super::{
-    Context,
-    claims::Claims,
-    filters::Filters,
-    output::{self, count, list},
-};
+use super::{Context, claims::Claims, draft, filters::Filters, output};
+use crate::words::{count, list, proof::disclosures};
 
 #[derive(clap::Args)]
 pub struct Prove {
@@ -61,37 +53,11 @@ struct Events {
     filters: Filters,
 }
 
-/// The file for a proof.
-pub fn draft(path: &Path) -> Result<files::Draft> {
-    if path == Path::new("-") {
-        return Err(Error::Input("a proof is binary, and goes to a file: give it a name".into()));
-    }
-    draft_of("proof", path)
-}
-
-/// A file of this kind, which never takes the place of a key or a part of a chain.
-pub fn draft_of(kind: &str, path: &Path) -> Result<files::Draft> {
-    let draft = files::Draft::new(path, files::PUBLIC).map_err(|error| match error {
-        Error::Io { path, cause } if cause.kind() == ErrorKind::NotFound => {
-            Error::Input(format!("{path}: its directory does not exist"))
-        }
-        other => Error::Input(other.to_string()),
-    })?;
-    let mut start = Vec::new();
-    let exists = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).is_ok();
-    match exists && start.starts_with(b"moloch") && !start.starts_with(format!("moloch {kind}").as_bytes()) {
-        true => {
-            Err(Error::Input(format!("{} is not a {kind}, and is not overwritten: name another file", path.display())))
-        }
-        false => Ok(draft),
-    }
-}
-
 impl Prove {
     pub fn run(self, context: &Context) -> Result<()> {
         let Some(kept) = &self.extends else { return self.events.prove(context, None, false) };
         let (kept, path) = (context.kept_checkpoint(kept)?, &self.events.output);
-        draft(path)?.with(&context.client()?.prove_extends(&kept)?.0)?.replace()?;
+        draft::proof(path)?.with(&context.client()?.prove_extends(&kept)?.0)?.replace()?;
         let text =
             format_args!("Wrote {}: the log extends the checkpoint of size {}.", output::path(path), kept.size());
         context.print(json!({"file": path.display().to_string(), "extends": kept.size().0}), text)
@@ -122,7 +88,7 @@ impl Events {
             }
             None => Selection::Matching(filter),
         };
-        let mut file = draft(&self.output)?;
+        let mut file = draft::proof(&self.output)?;
         let (plan, reader) = (Plan { selection, reveal, claim: claim.clone(), proven }, context.reader(Role::Reader)?);
         let survey = output::working("Searching", || plan.survey(&reader))?;
         if let Some(claim) = claim.as_ref().filter(|claim| claim.hides_nothing()) {
@@ -184,20 +150,4 @@ impl Events {
         let discloses_sealed = survey.discloses.keys().any(|(_, sealed)| *sealed);
         output::confirm("Write it?", self.yes || !discloses_sealed || !output::is_interactive())
     }
-}
-
-/// What a complete proof shows of the events that do not match: a sentence, and the items that end it.
-pub fn disclosures(survey: &Survey) -> (&'static str, Vec<String>) {
-    let item = |((subject, sealed), events): (&(Subject, bool), &u64)| {
-        let names = if subject.name.is_empty() { "" } else { ", with the names of the others," };
-        let class = if *sealed { "which is SEALED on the chain" } else { "which validators see anyway" };
-        format!("the {subject}{names} of {} that do not match, {class}", count(*events, "event"))
-    };
-    let rest = format!(
-        "{} erased, with every admin act if there are any, and {} that cannot be opened here",
-        count(survey.erased, "event"),
-        count(survey.unopened, "event")
-    );
-    let lead = "To show that no other event matches, the file discloses each entry's index, id and kind, and:";
-    (lead, survey.discloses.iter().map(item).chain([rest]).collect())
 }

@@ -8,11 +8,11 @@ use serde_json::json;
 use super::{
     Context,
     filters::Filters,
-    output::{self, count},
+    output,
     printer::{Form, Printer},
     tally::Tally,
 };
-use crate::render;
+use crate::{render, words::count};
 
 const FOLLOW_WAIT: Duration = Duration::from_secs(20);
 const SEARCHING: &str = "Searching";

@@ -10,9 +10,10 @@ use super::{
     Context,
     connect::Nodes,
     filters::Filters,
-    output::{self, count},
+    output,
     printer::{Form, Printer},
 };
+use crate::words::count;
 
 #[derive(clap::Args)]
 #[command(

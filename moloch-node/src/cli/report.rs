@@ -5,21 +5,21 @@ use std::path::{Path, PathBuf};
 use moloch_core::{Error, Field, Reader, Result, Role, Time};
 use serde_json::json;
 
-use super::{
-    Context, audit, filters,
-    output::{self, count},
-    prove::draft_of,
+use super::{Context, audit, draft, output};
+use crate::{
+    explorer::report::{self, Activity, Scope},
+    typed,
+    words::count,
 };
-use crate::explorer::report::{self, Activity, Scope};
 
 #[derive(clap::Args)]
 #[command(after_help = "If the audit finds a fault, the report is written and says so, and the exit status is 1.")]
 pub struct Report {
     /// The start of the period: 2026-03-01T09:30:00Z, a date in UTC, or an age such as 90d [default: the chain's]
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = filters::time)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = typed::time)]
     since: Option<Time>,
     /// The first instant after the period [default: none]
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = filters::time)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = typed::time)]
     until: Option<Time>,
     /// A checkpoint that was kept from earlier, which the log must extend
     #[arg(long, value_name = "CHECKPOINT")]
@@ -50,7 +50,7 @@ impl Report {
         if !scope.reveal.is_empty() && context.key_files(Role::Reader)?.is_empty() {
             return Err(Error::Denied("--reveal takes a reader's key, and there is none at hand".into()));
         }
-        let file = target.as_deref().map(|path| draft_of("report", path)).transpose()?;
+        let file = target.as_deref().map(|path| draft::of_kind("report", path)).transpose()?;
         let against = self.against.as_deref().map(|path| context.witnessed_checkpoint(path)).transpose()?;
         let (trust, progress) = (context.trust()?, output::progress_of_entries());
 

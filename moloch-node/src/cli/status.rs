@@ -1,12 +1,19 @@
 //! `moloch status`.
 
-use moloch_core::{Field, Governance, PolicyVersion, Result, Role};
+use moloch_core::{Governance, Result, Role};
 use serde_json::json;
 
 use super::{
-    Context, health,
-    output::{self, FAINT, PLAIN, STRONG, Styled, count, list},
+    Context,
+    output::{self, FAINT, PLAIN, STRONG, Styled},
     table::{Fit, Table},
+};
+use crate::{
+    cluster::health::{Health, NodeState},
+    words::{
+        count, list,
+        policy::{clauses, shared_roles},
+    },
 };
 
 pub fn status(context: &Context) -> Result<()> {
@@ -14,7 +21,7 @@ pub fn status(context: &Context) -> Result<()> {
     let (governance, size, blocks) = (&*view.governance, view.checkpoint.size().0, view.header.height.0 + 1);
     let storage = context.has_chain().then(|| context.chain()?.status()).transpose()?;
     let roles_here = context.roles_here()?;
-    let health = health::of(&context.client()?, &view)?;
+    let health = Health::of(&context.client()?, &view)?;
     let mut warnings = Vec::from_iter(health.warnings.into_iter().chain(shared_roles(&roles_here)));
     warnings.extend(
         storage.as_ref().filter(|storage| storage.owes_erasure).map(|_| {
@@ -28,7 +35,7 @@ pub fn status(context: &Context) -> Result<()> {
     };
     let validators: Vec<&String> = governance.validators().iter().map(|listed| &listed.key.name).collect();
     let json = json!({
-        "epoch": governance.epoch(), "validators": validators, "nodes": health.json,
+        "epoch": governance.epoch(), "validators": validators, "nodes": health.nodes,
         "name": governance.name(), "chain": governance.chain().to_string(), "level": governance.level(), "size": size, "blocks": blocks,
         "committed": view.header.time.to_string(), "acts": governance.act_count(), "quorum": governance.quorum(),
         "keys": governance.keys().iter().map(key_json).collect::<Vec<_>>(),
@@ -52,12 +59,17 @@ pub fn status(context: &Context) -> Result<()> {
         format!("home      {}", output::path(context.home.path())),
         format!("its keys  {}", list(&roles_here)),
     ];
-    lines.extend(health.lines);
+    lines.extend(health.nodes.iter().map(node_line));
     lines.extend(governance.holds().map(|(name, order)| format!("hold      {name}: {:?}", order.reason)));
     let mut text = Styled::of(&format!("{}\n\n", lines.join("\n")), PLAIN);
     context.print_styled(json, text.append(keys(governance)).append(policies(governance)?))?;
     warnings.iter().filter(|_| !context.json).for_each(|warning| output::say(format_args!("warning: {warning}")));
     Ok(())
+}
+
+fn node_line(NodeState { name, votes, health, height, .. }: &NodeState) -> String {
+    let at = height.map_or(String::new(), |height| format!(", at height {height}"));
+    format!("node      {name}: {}, {health}{at}", if *votes { "votes" } else { "does not vote" })
 }
 
 fn keys(governance: &Governance) -> Styled {
@@ -88,41 +100,4 @@ fn policies(governance: &Governance) -> Result<Styled> {
         text.push(&format!("  {}\n", clauses(governance, version).join("\n  ")), PLAIN);
     }
     Ok(text)
-}
-
-/// Which fields are public, and who opens the others.
-pub fn describe_policy(governance: &Governance, version: &PolicyVersion) -> String {
-    clauses(governance, version).join("; ")
-}
-
-/// The names of a compartment's readers or custodians.
-pub fn recipients<'a>(governance: &'a Governance, version: &PolicyVersion, compartment: usize) -> Vec<&'a str> {
-    version.recipients[compartment].iter().filter_map(|number| Some(&*governance.key(*number)?.key.name)).collect()
-}
-
-/// Who opens a compartment, in words.
-pub fn openers(governance: &Governance, version: &PolicyVersion, compartment: usize) -> String {
-    let names = list(recipients(governance, version, compartment));
-    version.threshold(compartment).map_or(names.clone(), |threshold| format!("any {threshold} of {names}"))
-}
-
-fn clauses(governance: &Governance, version: &PolicyVersion) -> Vec<String> {
-    let fields = |place| list(Field::ALL.into_iter().filter(|field| version.layout.compartment(*field) == place));
-    let compartment = |at| format!("sealed to {}: {}", openers(governance, version, at), fields(Some(at)));
-    let sealed = (0..version.recipients.len()).map(compartment);
-    [format!("public: {}", fields(None))].into_iter().chain(sealed).collect()
-}
-
-/// A warning, if these roles together give one home more than one power.
-pub fn shared_roles(here: &[Role]) -> Option<String> {
-    let powers = here.iter().filter_map(|role| match role {
-        Role::Validator => Some("sign the log"),
-        Role::Writer => Some("write events"),
-        Role::Reader => Some("read sealed fields"),
-        Role::Custodian => Some("approve releases"),
-        Role::Admin => Some("change keys and erase"),
-        Role::Auditor | Role::Replica => None,
-    });
-    (powers.clone().count() > 1)
-        .then(|| format!("the roles are not on separate machines: whoever controls this home can {}", list(powers)))
 }

@@ -3,10 +3,8 @@
 use moloch_core::{Result, Trust, VerifierKey, Witnesses, files};
 use serde_json::json;
 
-use super::{
-    Context,
-    output::{self, list},
-};
+use super::{Context, output};
+use crate::words::list;
 
 pub fn checkpoint(context: &Context) -> Result<()> {
     let view = context.client()?.provable()?;

@@ -10,6 +10,7 @@ mod closing;
 mod driver;
 mod engine;
 mod evidence;
+pub(crate) mod health;
 mod inbox;
 mod message;
 mod net;

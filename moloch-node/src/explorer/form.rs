@@ -4,7 +4,7 @@ use std::{fmt::Display, str::FromStr};
 
 use moloch_core::{Error, Filter, Result, Value};
 
-use crate::cli::filters;
+use crate::typed;
 
 /// A value that is empty counts as not given.
 #[derive(Clone, Default)]
@@ -39,15 +39,15 @@ impl Form {
 
     pub fn filter(&self) -> Result<Filter> {
         let text = |name| self.get(name).map(str::to_owned);
-        let attribute = |text| filters::attribute(text).map_err(|why| Error::Input(format!("attribute: {why}")));
+        let attribute = |text| typed::attribute(text).map_err(|why| Error::Input(format!("attribute: {why}")));
         Ok(Filter {
             kind: text("type"),
             actor: text("actor"),
             resource: text("resource"),
             outcome: self.parsed("outcome")?,
             attributes: self.all("attr").map(attribute).collect::<Result<_>>()?,
-            since: self.read("since", filters::time)?,
-            until: self.read("until", filters::time)?,
+            since: self.read("since", typed::time)?,
+            until: self.read("until", typed::time)?,
             after: self.parsed("after")?,
             before: self.parsed("before")?,
             grep: text("grep"),

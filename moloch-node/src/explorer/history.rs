@@ -12,7 +12,7 @@ use moloch_core::{
 };
 
 use super::html;
-use crate::cli::output::list;
+use crate::words::list;
 
 /// An act, and its place in the log.
 pub struct Recorded {

@@ -14,7 +14,7 @@ use super::{
     html::{self, Tone, card, fact, number},
     tally::{Frequencies, Tally},
 };
-use crate::cli::output::{count, list};
+use crate::words::{count, list};
 
 const STYLE: &str = concat!(include_str!("assets/base.css"), include_str!("assets/report.css"));
 const POLICY: &str =

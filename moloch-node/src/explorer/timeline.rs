@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use moloch_core::Time;
 
+use crate::words::count;
+
 const NANOS: i64 = 1_000_000_000;
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -116,7 +118,7 @@ impl Step {
             Step::Months(months @ 12..) => ((months / 12).into(), "year"),
             Step::Months(months) => (months.into(), "month"),
         };
-        crate::cli::output::count(number as u64, unit)
+        count(number as u64, unit)
     }
 
     /// The start of a bar, as exactly as its width calls for.

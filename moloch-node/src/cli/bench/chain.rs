@@ -26,11 +26,14 @@ use super::{
     records::{Events, RECORD_BYTES, mixed, record},
     timing::{Spread, in_words, rate},
 };
-use crate::cli::{
-    Context,
-    import::stop_on_signal,
-    output::{self, PLAIN, count},
-    table::{Cell, Fit, Table},
+use crate::{
+    cli::{
+        Context,
+        import::stop_on_signal,
+        output::{self, PLAIN},
+        table::{Cell, Fit, Table},
+    },
+    words::count,
 };
 
 /// A record takes as long to make as to write, so this many are made beforehand and then used in turn.

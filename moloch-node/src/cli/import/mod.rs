@@ -19,13 +19,11 @@ use moloch_core::{Error, Result, Writer, files};
 use serde_json::json;
 use sources::Source;
 
-use super::{
-    Context,
-    output::{self, count},
-};
+use super::{Context, output};
 use crate::{
     formats::{Chunk, Format, Mapping, Options, Splitter},
     import::Counts,
+    words::count,
 };
 
 /// The most unparsed records of one file that are reported singly.

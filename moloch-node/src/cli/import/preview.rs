@@ -5,11 +5,9 @@ use serde_json::json;
 
 use super::{Read, sources::Source};
 use crate::{
-    cli::{
-        Context,
-        output::{self, count, list},
-    },
+    cli::{Context, output},
     render::{self, Object},
+    words::{count, list},
 };
 
 const PREVIEWED: u64 = 3;

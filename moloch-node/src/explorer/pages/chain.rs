@@ -1,21 +1,21 @@
 //! The view of the chain itself: who signs it, who may do what, and what the admins have done.
 
 use maud::{Markup, html};
-use moloch_core::{Client, EVERYONE, Field, Filter, Governance, PolicyVersion, Result, Role, View, quorum_of};
+use moloch_core::{Client, EVERYONE, Filter, Governance, Result, Role, View, quorum_of};
 
 use super::{custody, file_button, summary};
 use crate::{
-    cli::{
-        health,
-        output::{count, list},
-        status::{openers, shared_roles},
-    },
+    cluster::health::{Health, NodeState},
     explorer::{
         Explorer,
         form::{Form, event_link},
         history,
         html::{self, Tone, card, fact, number},
         screen::Screen,
+    },
+    words::{
+        count, list,
+        policy::{fields, openers, shared_roles},
     },
 };
 
@@ -24,7 +24,7 @@ const SHOWN_ACTS: usize = 25;
 pub fn view(explorer: &Explorer, _: &Form, screen: &Screen) -> Result<()> {
     let client = explorer.client();
     let view = client.sync()?;
-    let (governance, health) = (&*view.governance, health::of(client, &view)?);
+    let (governance, health) = (&*view.governance, Health::of(client, &view)?);
     let file = |label, name| file_button(label, &Form::default().with("name", name));
     let admins = governance.current_keys(Role::Admin).count();
     screen.page(html! {
@@ -47,7 +47,7 @@ pub fn view(explorer: &Explorer, _: &Form, screen: &Screen) -> Result<()> {
         div.halves {
             (card("Checkpoints", checkpoints(client, &view)))
             div {
-                (card("Validators", validators(governance, &health.json)))
+                (card("Validators", validators(governance, &health.nodes)))
                 (card("Witnesses", html! { div #witnesses {} }))
             }
         }
@@ -89,20 +89,20 @@ fn checkpoints(client: &Client, view: &View) -> Markup {
     }
 }
 
-fn validators(governance: &Governance, nodes: &[serde_json::Value]) -> Markup {
+fn validators(governance: &Governance, nodes: &[NodeState]) -> Markup {
     let all = governance.validators();
     let rows = html! {
         @for listed in all.iter().chain(governance.current_keys(Role::Replica)) {
-            @let node = nodes.iter().find(|node| node["key"] == listed.number.0);
+            @let node = nodes.iter().find(|node| node.key == listed.number.0);
             tr {
                 td { (listed.key.name) }
                 td { (listed.key.role.name()) }
                 td {
-                    @match node.and_then(|node| node["health"].as_str()) {
+                    @match node.map(|node| node.health) {
                         Some(state) => { span.badge.good[state == "up"].bad[state != "up"] { (state) } }
                         None => { span.muted { "not in a running cluster" } }
                     }
-                    @if let Some(height) = node.and_then(|node| node["height"].as_u64()) {
+                    @if let Some(height) = node.and_then(|node| node.height) {
                         " at block " (number(height))
                     }
                 }
@@ -179,9 +179,6 @@ fn keys(explorer: &Explorer, governance: &Governance) -> Markup {
 
 fn policies(governance: &Governance) -> Markup {
     let default = governance.policy(None).ok().map(|version| version.number);
-    let fields = |version: &PolicyVersion, place| {
-        list(Field::ALL.into_iter().filter(|field| version.layout.compartment(*field) == place))
-    };
     let rows = html! {
         @for version in governance.policies() {
             tr {

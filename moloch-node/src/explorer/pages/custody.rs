@@ -8,16 +8,16 @@ use moloch_mmr::inclusion;
 
 use super::{rows, search_form::checkbox, share};
 use crate::{
-    cli::{
-        output::{count, list},
-        status::{openers, recipients},
-    },
     explorer::{
         Explorer,
         form::{Form, event_link},
         history,
         html::{self, Tone, fact},
         screen::Screen,
+    },
+    words::{
+        count, list,
+        policy::{openers, recipients},
     },
 };
 

@@ -5,7 +5,6 @@ use moloch_core::{EntryKind, Error, EventIndex, Field, Filter, Governance, Recor
 
 use super::{custody, fields, file_button, path, share};
 use crate::{
-    cli::{output::count, status::openers},
     explorer::{
         Explorer,
         form::{Form, event_link, search_link},
@@ -13,6 +12,7 @@ use crate::{
         screen::Screen,
     },
     render,
+    words::{count, policy::openers},
 };
 
 /// The event at an index, opened also by the release that the form names.

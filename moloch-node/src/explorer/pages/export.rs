@@ -5,7 +5,6 @@ use moloch_core::{Error, EventIndex, Query, Record, Result};
 
 use super::{event, progress};
 use crate::{
-    cli::output::count,
     explorer::{
         Explorer, burst,
         downloads::File,
@@ -14,6 +13,7 @@ use crate::{
         screen::{Pipe, Screen},
     },
     render,
+    words::count,
 };
 
 const CHUNK_BYTES: usize = 256 << 10;

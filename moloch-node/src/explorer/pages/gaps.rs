@@ -4,8 +4,8 @@ use maud::{Markup, html};
 use moloch_core::{Record, Result};
 
 use crate::{
-    cli::output::count,
     explorer::html::{self, Tone},
+    words::count,
 };
 
 const NAMED_PLACES: usize = 5;

@@ -27,7 +27,7 @@ pub use summary::Summaries;
 pub use verify::upload;
 
 use super::{Explorer, form::Form, screen::Screen};
-use crate::cli::output::list;
+use crate::words::list;
 
 type Page = fn(&Explorer, &Form, &Screen) -> Result<()>;
 

@@ -10,7 +10,6 @@ use moloch_core::{
 
 use super::{file_button, progress, verify};
 use crate::{
-    cli::{claims, output::count, prove::disclosures},
     explorer::{
         Explorer, burst,
         downloads::File,
@@ -18,6 +17,8 @@ use crate::{
         html::{self, Tone, number},
         screen::Screen,
     },
+    typed,
+    words::{count, proof::disclosures},
 };
 
 /// The explorer holds a proof in memory, and all that it shows. The commands stream theirs.
@@ -83,9 +84,9 @@ fn claim(form: &Form) -> Result<Option<Claim>> {
     let Some(kind) = form.get("claim") else { return Ok(None) };
     let (name, text): (String, _) = (form.required("subject")?, |name| form.get(name).unwrap_or_default());
     let claim = match kind {
-        "member" => claims::one_of(Subject::named(&name), text("set"), form.has("integers"))?,
+        "member" => typed::one_of(Subject::named(&name), text("set"), form.has("integers"))?,
         "range" => {
-            claims::range(&format!("{name}={}..{}", text("min").trim(), text("max").trim())).map_err(Error::Input)?
+            typed::range(&format!("{name}={}..{}", text("min").trim(), text("max").trim())).map_err(Error::Input)?
         }
         _ => Claim::Knowledge { subject: Subject::named(&name), challenge: text("challenge").into() },
     };

@@ -5,13 +5,13 @@ use moloch_core::{Error, EventIndex, Filter, Query, Result, Value};
 
 use super::{gaps::Gaps, progress, rows, search_form, share, stop_button, summary, tail};
 use crate::{
-    cli::output::count,
     explorer::{
         Explorer, burst,
         form::{Form, event_link},
         html::{self, Tone, number},
         screen::Screen,
     },
+    words::count,
 };
 
 pub const PAGE_EVENTS: u64 = 50;

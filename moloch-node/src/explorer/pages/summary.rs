@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 
 use super::{gaps::Gaps, progress, stop_button};
 use crate::{
-    cli::output::count,
     explorer::{
         Explorer, burst,
         census::Total,
@@ -26,6 +25,7 @@ use crate::{
         screen::Screen,
         tally::Tally,
     },
+    words::count,
 };
 
 const KEPT_SUMMARIES: usize = 8;

@@ -8,16 +8,13 @@ use moloch_core::{
 
 use super::{MAX_PROOF_BYTES, fields};
 use crate::{
-    cli::{
-        output::{count, list},
-        verify::sentences,
-    },
     explorer::{
         Explorer,
         form::Form,
         html::{self, Tone, fact},
         screen::Screen,
     },
+    words::{count, list, proof::sentences},
 };
 
 const SHOWN_EVENTS: usize = 20;

@@ -1,0 +1,67 @@
+//! How a cluster's nodes stand, as a client sees them. Heights are one node's word; evidence is checked here.
+
+use moloch_core::{Client, NodeHealth, Result, View, quorum_of};
+use serde::Serialize;
+
+use super::Equivocation;
+
+/// A node that is at most this many blocks behind is taking part.
+const CURRENT_WITHIN_BLOCKS: u64 = 8;
+
+#[derive(Default)]
+pub struct Health {
+    /// Empty unless a node of a cluster was asked.
+    pub nodes: Vec<NodeState>,
+    pub warnings: Vec<String>,
+}
+
+/// A validator or a replica, as `moloch status --json` gives it.
+#[derive(Serialize)]
+pub struct NodeState {
+    pub name: String,
+    pub key: u32,
+    pub votes: bool,
+    /// `up`, `behind` or `unreachable`.
+    pub health: &'static str,
+    pub height: Option<u64>,
+    equivocation: Option<serde_json::Value>,
+}
+
+impl Health {
+    pub fn of(client: &Client, view: &View) -> Result<Health> {
+        let (governance, nodes, mut health) = (&view.governance, client.ledger().health()?, Health::default());
+        for NodeHealth { key, height, evidence } in &nodes {
+            let Some(listed) = governance.key(*key).filter(|listed| listed.ended_by.is_none() || evidence.is_some())
+            else {
+                continue;
+            };
+            let (name, height) = (listed.key.name.clone(), height.map(|height| height.0));
+            let equivocation =
+                evidence.as_ref().map(|evidence| Equivocation::verify(evidence, *key, governance)).transpose()?;
+            let state = match height {
+                None => "unreachable",
+                Some(height) if height.saturating_add(CURRENT_WITHIN_BLOCKS) < view.header.height.0 => "behind",
+                Some(_) => "up",
+            };
+            health.warnings.extend(equivocation.iter().map(|evidence| {
+            format!(
+                "{name} signed two things at height {}, so it is faulty or its key is stolen: `moloch status --json` has the evidence",
+                evidence["height"]
+            )
+        }));
+            let votes = governance.is_validator(*key);
+            health.nodes.push(NodeState { name, key: key.0, votes, health: state, height, equivocation });
+        }
+        let all = governance.validators().len();
+        let present = nodes.iter().filter(|node| node.height.is_some() && governance.is_validator(node.key)).count();
+        if nodes.is_empty() && all > 1 {
+            health.warnings.push("this home's node is not running, so it knows nothing of the other validators".into());
+        } else if !nodes.is_empty() && present < quorum_of(all) {
+            health.warnings.push(format!(
+                "there is no quorum: {present} of the {all} validators are in reach, and a write takes {}",
+                quorum_of(all)
+            ));
+        }
+        Ok(health)
+    }
+}
