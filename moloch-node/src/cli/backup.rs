@@ -13,10 +13,7 @@ use moloch_chain::{
 use moloch_core::{Change, Error, Home, Result, Role};
 use serde_json::json;
 
-use super::{
-    Context, output,
-    repair::{check_has_chain, open_copy},
-};
+use super::{Context, output};
 use crate::words::count;
 
 #[derive(clap::Args)]
@@ -31,7 +28,7 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, context: &Context) -> Result<()> {
         let (trust, directory) = (context.trust()?, output::path(&self.directory));
-        check_has_chain(context)?;
+        context.check_has_chain()?;
         let done = back_up(&context.home, &trust, &Home::new(&self.directory), output::progress_of_entries())?;
         let (entries, bytes) = (count(done.size.0, "entry"), indicatif::DecimalBytes(done.bytes));
         let json = json!({"size": done.size.0, "copied_bytes": done.bytes, "holds_keys": false, "faults": done.faults});
@@ -72,7 +69,7 @@ impl Restore {
             .filter(|acts| acts.act_count() > 0)
         {
             Some(acts) => Ok(acts),
-            None => Ok(open_copy(context, name, self.ca.as_deref())?.view().governance.clone()),
+            None => Ok(context.open_copy(name, self.ca.as_deref())?.view().governance.clone()),
         };
         let others = self.orders_from.iter().map(acts).collect::<Result<Vec<_>>>()?;
         let restored = restore(&from, &trust, &context.home, &others, output::progress_of_entries())?;

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    connect::Nodes,
+    nodes::Nodes,
     output,
     serve::{address, start_logging},
 };

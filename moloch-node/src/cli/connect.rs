@@ -1,16 +1,15 @@
-//! `moloch connect`, and what a connected home keeps: where its nodes are, and the newest checkpoint that it has seen.
+//! `moloch connect`.
 
-use std::{fs::File, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
-use moloch_core::{
-    Client, Error, Home, Key, Ledger, Result, Role, TreeHead, files,
-    remote::{Endpoint, Remote},
-    text_file,
-};
-use serde::{Deserialize, Serialize};
+use moloch_core::{Error, Key, Result, Role, files};
 use serde_json::json;
 
-use super::{Context, output};
+use super::{
+    Context,
+    nodes::{Nodes, keep_checkpoint, kept_path},
+    output,
+};
 use crate::words::list;
 
 #[derive(clap::Args)]
@@ -23,15 +22,6 @@ pub struct Connect {
     ca: Option<PathBuf>,
 }
 
-/// The nodes that a command talks to.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Nodes {
-    pub urls: Vec<String>,
-    /// In PEM.
-    pub ca: Option<String>,
-}
-
 impl Connect {
     pub fn run(self, context: &Context) -> Result<()> {
         let (home, trust) = (&context.home, context.given_trust()?);
@@ -39,8 +29,7 @@ impl Connect {
         if context.has_chain() || is_taken {
             return Err(Error::Input(format!("{} has a chain already: choose another home", home.path().display())));
         }
-        let ca = self.ca.map(|path| files::parse(&path, |pem| Ok(pem.to_owned()))).transpose()?;
-        let nodes = Nodes { urls: self.urls, ca };
+        let nodes = Nodes::new(self.urls, self.ca.as_deref())?;
         // A key may be listed later. Even a refusal shows that the node is there, and serves this chain.
         let mut keys = context.credentials()?;
         let has_keys = !keys.is_empty();
@@ -63,69 +52,4 @@ impl Connect {
             json!({"chain": trust.chain().to_string(), "urls": nodes.urls, "size": size.map(|head| head.size.0)});
         context.print(json, format_args!("Connected to {} at {}", trust.origin(), list(&nodes.urls)))
     }
-}
-
-impl Nodes {
-    /// Those that a home was connected to.
-    pub fn of(home: &Home) -> Result<Option<Nodes>> {
-        let path = Nodes::path(home);
-        path.exists().then(|| files::parse(&path, |text| text_file::parse("nodes", text))).transpose()
-    }
-
-    pub fn client(&self, context: &Context, keys: Vec<Arc<Key>>) -> Result<Client> {
-        Client::new(self.ledger(context, &self.urls, keys)?, context.trust()?)
-    }
-
-    /// Each node on its own, with its URL.
-    pub fn each(&self, context: &Context) -> Result<Vec<(String, Arc<dyn Ledger>)>> {
-        if self.urls.is_empty() {
-            return Err(Error::Input("there is no node to connect to".into()));
-        }
-        let keys = context.credentials()?;
-        self.urls.chunks(1).map(|url| Ok((url[0].clone(), self.ledger(context, url, keys.clone())?))).collect()
-    }
-
-    fn ledger(&self, context: &Context, urls: &[String], keys: Vec<Arc<Key>>) -> Result<Arc<dyn Ledger>> {
-        let endpoints = urls.iter().map(|url| Endpoint::new(url, self.ca.as_deref())).collect::<Result<_>>()?;
-        Ok(Arc::new(Remote::new(endpoints, context.trust()?.chain(), keys)?))
-    }
-
-    pub fn save(&self, home: &Home) -> Result<()> {
-        let text = text_file::write("nodes", self);
-        files::replace(&Nodes::path(home), text.as_bytes(), files::PUBLIC)
-    }
-
-    fn path(home: &Home) -> PathBuf {
-        home.path().join("nodes.toml")
-    }
-}
-
-/// Demands that the client's log extend the home's kept checkpoint, then keeps the newer, and gives its head.
-///
-/// `checked` is a head that the client's log is known to extend, which saves asking the node again.
-pub fn keep_checkpoint(context: &Context, client: &Client, checked: Option<TreeHead>) -> Result<TreeHead> {
-    let (home, path) = (context.home.path(), kept_path(&context.home));
-    // Otherwise two commands could each keep one side of a fork.
-    let _alone =
-        File::open(home).and_then(|directory| directory.lock().map(|()| directory)).map_err(Error::io(home))?;
-    let (kept, mut view) = (path.exists().then(|| context.kept_checkpoint(&path)).transpose()?, client.view());
-    if let Some(kept) =
-        kept.as_ref().filter(|kept| ![checked, Some(*view.checkpoint.head())].contains(&Some(*kept.head())))
-    {
-        let in_file = |error| match error {
-            Error::Check(why) => Error::Check(format!("{why}; this home's checkpoint is in {}", path.display())),
-            other => other,
-        };
-        view = client.extends(kept).map_err(in_file)?.0;
-    }
-    if kept.is_none_or(|kept| kept.size() < view.checkpoint.size()) {
-        // Without its epoch, the next command could not check it.
-        context.home.advance_trust(client.trust())?;
-        files::replace(&path, view.checkpoint.note().as_bytes(), files::PUBLIC)?;
-    }
-    Ok(*view.checkpoint.head())
-}
-
-pub fn kept_path(home: &Home) -> PathBuf {
-    home.path().join("checkpoint")
 }

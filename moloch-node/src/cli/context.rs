@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
 use super::{
-    connect::{Nodes, keep_checkpoint},
+    nodes::{Nodes, keep_checkpoint},
     output::{self, PLAIN, Styled},
 };
 use crate::server::running_node;
@@ -24,7 +24,7 @@ const PASSPHRASE_VARIABLE: &str = "MOLOCH_PASSPHRASE";
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
-pub(super) struct Globals {
+pub struct Globals {
     /// The directory of this machine's keys and chain [default: MOLOCH_HOME, or moloch in the user's data directory]
     #[arg(long, global = true, value_name = "DIR")]
     home: Option<PathBuf>,
@@ -67,7 +67,7 @@ fn cached<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Res
 }
 
 impl Context {
-    pub(super) fn new(globals: Globals, only_reads: bool) -> Result<Context> {
+    pub fn new(globals: Globals, only_reads: bool) -> Result<Context> {
         // clap would take the variable for an option that was typed, and answer a bare `moloch` with an error.
         let named = globals.home.clone().or_else(|| std::env::var_os(HOME_VARIABLE).map(PathBuf::from));
         if named.as_ref().is_some_and(|home| home.as_os_str().is_empty()) {
@@ -167,7 +167,7 @@ impl Context {
 
     /// The keys in whose name a node is read: those that `--key` names, or else those that the command has opened for
     /// its work, or else any of the home's.
-    pub(super) fn credentials(&self) -> Result<Vec<Arc<Key>>> {
+    pub fn credentials(&self) -> Result<Vec<Arc<Key>>> {
         use Role::*;
         if !self.globals.keys.is_empty() {
             let open = |path: &PathBuf| self.open(path, &files::parse(path, KeyFile::from_text)?);
@@ -235,6 +235,29 @@ impl Context {
         self.home.data().exists()
     }
 
+    /// For a command that works only on those files.
+    pub fn check_has_chain(&self) -> Result<()> {
+        match self.has_chain() {
+            true => Ok(()),
+            false => Err(Error::Input(format!(
+                "{} has no chain data: run this on the chain's own machine, or see `moloch restore --help`",
+                self.home.path().display()
+            ))),
+        }
+    }
+
+    /// A checked client of the backup or the node that a user has named.
+    pub fn open_copy(&self, name: &str, ca: Option<&Path>) -> Result<Client> {
+        if name.contains("://") {
+            return Nodes::new(vec![name.into()], ca)?.client(self, self.credentials()?);
+        }
+        let (backup, trust) = (Home::new(name), self.trust()?);
+        if !backup.data().exists() {
+            return Err(Error::Input(format!("{name} is neither a backup nor the URL of a node")));
+        }
+        Chain::open_keyless(&backup, &trust)?.client()
+    }
+
     /// A checked client of the chain: through the nodes that the home is connected to, or its own running node, or
     /// else on its files.
     pub fn client(&self) -> Result<Client> {
@@ -279,12 +302,12 @@ impl Context {
     }
 
     /// The same, for text that has styles and its last newline.
-    pub(super) fn print_styled(&self, json: serde_json::Value, text: &Styled) -> Result<()> {
+    pub fn print_styled(&self, json: serde_json::Value, text: &Styled) -> Result<()> {
         output::unless_unread(if self.json { output::write_json(format!("{json}\n").as_bytes()) } else { text.write() })
     }
 
     /// Ends a command. A connected home keeps the newest checkpoint that it saw, and the epochs up to it.
-    pub(super) fn finish(&self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         if let Some(Err(error)) = self.client.get().map(|client| self.home.advance_trust(client.trust())) {
             output::say(format_args!("warning: the trust file was not moved forward: {error}"));
         }

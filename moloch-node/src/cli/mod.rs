@@ -21,6 +21,7 @@ mod import;
 mod init;
 mod key;
 mod monitor;
+mod nodes;
 mod order;
 pub mod output;
 mod printer;
@@ -31,6 +32,7 @@ mod report;
 mod retention;
 mod serve;
 mod show;
+mod signals;
 mod status;
 mod table;
 mod tally;
@@ -226,8 +228,7 @@ fn refuse(usage: &clap::Error) -> ! {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    // Caught, a limit on the size of files fails the write that passes it, and does not end the process.
-    drop(signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default()));
+    signals::outlast_file_size_limit();
     let matches = command().try_get_matches().unwrap_or_else(|usage| refuse(&usage));
     let Err(error) = Cli::from_arg_matches(&matches).unwrap_or_else(|usage| usage.exit()).run() else {
         return ExitCode::SUCCESS;

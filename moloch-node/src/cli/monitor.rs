@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    connect::{Nodes, kept_path},
+    nodes::{Nodes, kept_path},
     output, serve,
 };
 use crate::{

@@ -1,14 +1,13 @@
 //! `moloch repair` and `moloch salvage`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use moloch_chain::{Chain, Options, repair::repair, salvage::salvage};
-use moloch_core::{Client, Error, Filter, Home, Result, Role, describe_span, files};
+use moloch_chain::{repair::repair, salvage::salvage};
+use moloch_core::{Error, Filter, Result, Role, describe_span};
 use serde_json::json;
 
 use super::{
     Context,
-    connect::Nodes,
     filters::Filters,
     output,
     printer::{Form, Printer},
@@ -32,10 +31,10 @@ pub struct Repair {
 impl Repair {
     pub fn run(self, context: &Context) -> Result<()> {
         context.trust()?;
-        check_has_chain(context)?;
+        context.check_has_chain()?;
         let mut copies = Vec::new();
         for name in self.copies {
-            match open_copy(context, &name, self.ca.as_deref()) {
+            match context.open_copy(&name, self.ca.as_deref()) {
                 Ok(client) => copies.push((name, client)),
                 Err(mistake @ Error::Input(_)) => return Err(mistake),
                 Err(error) => output::say(format_args!("warning: {name}: {error}")),
@@ -64,29 +63,6 @@ impl Repair {
     }
 }
 
-/// A checked client of the backup or the node that a user has named.
-pub fn open_copy(context: &Context, name: &str, ca: Option<&Path>) -> Result<Client> {
-    if name.contains("://") {
-        let ca = ca.map(|path| files::parse(path, |pem| Ok(pem.to_owned()))).transpose()?;
-        return Nodes { urls: vec![name.into()], ca }.client(context, context.credentials()?);
-    }
-    let (backup, trust) = (Home::new(name), context.trust()?);
-    if !backup.data().exists() {
-        return Err(Error::Input(format!("{name} is neither a backup nor the URL of a node")));
-    }
-    Chain::open_with(&backup, Options { trust: Some(trust), ..Options::default() })?.client()
-}
-
-pub fn check_has_chain(context: &Context) -> Result<()> {
-    match context.has_chain() {
-        true => Ok(()),
-        false => Err(Error::Input(format!(
-            "{} has no chain data: run this on the chain's own machine, or see `moloch restore --help`",
-            context.home.path().display()
-        ))),
-    }
-}
-
 #[derive(clap::Args)]
 #[command(
     after_help = "This reads the files even where `query` can prove nothing. Each event is checked against its writer's signature, but \
@@ -102,7 +78,7 @@ pub struct Salvage {
 impl Salvage {
     pub fn run(self, context: &Context) -> Result<()> {
         let (trust, keys) = (context.trust()?, context.keys(Role::Reader)?);
-        check_has_chain(context)?;
+        context.check_has_chain()?;
         let (mut printer, mut events) = (Printer::new(context, &self.form)?, 0);
         let losses = salvage(&context.home, &trust, keys, &Filter::from(self.filters), |records| {
             events += records.len() as u64;

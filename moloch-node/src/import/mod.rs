@@ -69,8 +69,8 @@ enum Stage {
     Writing(Stream),
 }
 
-/// The import of one log.
-pub struct Import<'a> {
+/// Imports one log.
+pub struct Importer<'a> {
     writer: &'a Writer,
     format: Format,
     family: Option<[u8; 32]>,
@@ -82,12 +82,12 @@ pub struct Import<'a> {
     on_unparsed: &'a dyn Fn(u64, &str),
 }
 
-impl<'a> Import<'a> {
+impl<'a> Importer<'a> {
     /// Starts an import. `on_unparsed` is told the line and the problem of each unparsed record that is new.
-    pub fn new(writer: &'a Writer, format: Format, on_unparsed: &'a dyn Fn(u64, &str)) -> Import<'a> {
+    pub fn new(writer: &'a Writer, format: Format, on_unparsed: &'a dyn Fn(u64, &str)) -> Importer<'a> {
         let (reached, (waiting, in_flight, counts)) =
             (Reached::start(&writer.private_hash("import cursor")), Default::default());
-        Import {
+        Importer {
             writer,
             format,
             family: None,

@@ -29,8 +29,8 @@ use super::{
 use crate::{
     cli::{
         Context,
-        import::stop_on_signal,
         output::{self, PLAIN},
+        signals::stop_on_signal,
         table::{Cell, Fit, Table},
     },
     words::count,
@@ -89,7 +89,7 @@ struct Run<'a> {
 impl Trial {
     pub fn run(self, context: &Context) -> Result<()> {
         let (parent, stop) = (self.directory.clone().unwrap_or_else(std::env::temp_dir), Arc::<AtomicBool>::default());
-        stop_on_signal(stop.clone())?;
+        stop_on_signal(&stop)?;
         let directory = tempfile::Builder::new().prefix("moloch-bench-").tempdir_in(&parent).map_err(|cause| {
             Error::Input(format!(
                 "no chain can be made in {}: {}; give another --directory",

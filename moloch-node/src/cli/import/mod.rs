@@ -19,10 +19,10 @@ use moloch_core::{Error, Result, Writer, files};
 use serde_json::json;
 use sources::Source;
 
-use super::{Context, output};
+use super::{Context, output, signals::stop_on_signal};
 use crate::{
     formats::{Chunk, Format, Mapping, Options, Splitter},
-    import::Counts,
+    import::{Counts, Importer},
     words::count,
 };
 
@@ -99,7 +99,7 @@ impl Import {
             goes_on
         };
         if self.follow {
-            stop_on_signal(stop.clone())?;
+            stop_on_signal(&stop)?;
             let import =
                 |source| Some(import(source)).inspect(|(_, outcome)| _ = stop.fetch_or(outcome.is_err(), Relaxed));
             thread::scope(|scope| {
@@ -145,13 +145,13 @@ fn write(
         REPORTED => output::say(format_args!("warning: {name}: more are unparsed: see `moloch query --type unparsed`")),
         _ => {}
     };
-    let (mut counts, mut import, mut next) = (Counts::default(), None::<crate::import::Import<'_>>, None);
+    let (mut counts, mut import, mut next) = (Counts::default(), None::<Importer<'_>>, None);
     let mut run = || loop {
         match (next.take().map_or_else(|| receiver.recv_timeout(IDLE), Ok), &mut import) {
-            (_, import) if stop.load(Relaxed) => return import.as_mut().map_or(Ok(()), crate::import::Import::flush),
+            (_, import) if stop.load(Relaxed) => return import.as_mut().map_or(Ok(()), Importer::flush),
             (Ok(Read::Start(format)), import) => {
                 counts += import
-                    .replace(crate::import::Import::new(writer, format, &on_unparsed))
+                    .replace(Importer::new(writer, format, &on_unparsed))
                     .map(|done| done.counts())
                     .unwrap_or_default();
             }
@@ -163,11 +163,8 @@ fn write(
                 import.feed([first].into_iter().chain(ready))?;
             }
             (Ok(Read::End(splitter, outcome)), import) => {
-                import.as_mut().map_or(Ok(()), crate::import::Import::flush)?;
-                splitter
-                    .iter()
-                    .flat_map(|splitter| splitter.assumptions())
-                    .for_each(|assumption| output::say(format_args!("note: {name}: {assumption}")));
+                import.as_mut().map_or(Ok(()), Importer::flush)?;
+                tell_assumptions(&name, splitter.as_deref());
                 outcome?;
             }
             (Err(RecvTimeoutError::Timeout), Some(import)) if follow => import.flush()?,
@@ -181,10 +178,8 @@ fn write(
     (counts, outcome)
 }
 
-pub(super) fn stop_on_signal(stop: Arc<AtomicBool>) -> Result<()> {
-    let signals = [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM];
-    signals
-        .into_iter()
-        .try_for_each(|signal| signal_hook::flag::register(signal, stop.clone()).map(drop))
-        .map_err(Error::io("signals".as_ref()))
+fn tell_assumptions(name: &str, splitter: Option<&Splitter<'_>>) {
+    for assumption in splitter.into_iter().flat_map(Splitter::assumptions) {
+        output::say(format_args!("note: {name}: {assumption}"));
+    }
 }

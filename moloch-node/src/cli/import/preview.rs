@@ -36,10 +36,7 @@ pub fn show(context: &Context, sources: Vec<Source>, policy: Option<&str>) -> Re
                 }
             }),
             Read::End(splitter, outcome) => {
-                splitter
-                    .iter()
-                    .flat_map(|splitter| splitter.assumptions())
-                    .for_each(|assumption| output::say(format_args!("note: {name}: {assumption}")));
+                super::tell_assumptions(&name, splitter.as_deref());
                 outcome
             }
         };
