@@ -7,7 +7,7 @@ use moloch_crypto::zk;
 use super::Attestation;
 use crate::{Domains, Error, Result};
 #[cfg(feature = "zk")]
-use crate::{Field, Scalar, Value, proof::Claim};
+use crate::{Field, Scalar, proof::Claim};
 
 /// The most commitments in one zero-knowledge proof. It is part of the file format.
 pub(super) const BATCH: usize = 1024;
@@ -29,14 +29,13 @@ impl Circuit {
         Attestation { claim, proven, other_form }: &Attestation,
         context: Hash,
     ) -> Result<Circuit> {
-        let subject = claim.subject();
-        let (claim, is_integer) = match claim {
+        let (subject, is_integer) = (claim.subject(), claim.is_of_integers());
+        let claim = match claim {
             Claim::Member { set, .. } => {
-                let members = set.iter().map(|member| Scalar::from(member).committed(domains)).collect();
-                (zk::Claim::Member(members), Some(matches!(set[..], [Value::Integer(_), ..])))
+                zk::Claim::Member(set.iter().map(|member| Scalar::from(member).committed(domains)).collect())
             }
-            Claim::Range { min, max, .. } => (zk::Claim::Range { min: *min, max: *max }, Some(true)),
-            Claim::Knowledge { .. } => (zk::Claim::Knowledge, None),
+            Claim::Range { min, max, .. } => zk::Claim::Range { min: *min, max: *max },
+            Claim::Knowledge { .. } => zk::Claim::Knowledge,
         };
         let fits = match subject.field {
             Field::Attributes => is_integer.is_none_or(|is_integer| is_integer == *other_form),

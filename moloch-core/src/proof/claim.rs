@@ -63,6 +63,15 @@ impl Claim {
         }
     }
 
+    /// Whether the values that satisfy it are integers, unless it allows any.
+    pub(super) fn is_of_integers(&self) -> Option<bool> {
+        match self {
+            Claim::Member { set, .. } => Some(matches!(set[..], [Value::Integer(_), ..])),
+            Claim::Range { .. } => Some(true),
+            Claim::Knowledge { .. } => None,
+        }
+    }
+
     /// The same claim in its one form, unless no proof can make it.
     pub(super) fn normal(mut self) -> Result<Claim> {
         let Subject { field, name } = self.subject().clone();

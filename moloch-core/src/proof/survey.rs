@@ -12,8 +12,8 @@ use super::{
     findings::{Finding, gives_away},
 };
 use crate::{
-    Act, EntryKind, Error, EventIndex, Field, Filter, LogSize, Reader, Record, Result, Subject, Value, View,
-    filter::Test, limits::MAX_ATTRIBUTES,
+    Act, EntryKind, Error, EventIndex, Field, Filter, LogSize, Reader, Record, Result, Subject, View, filter::Test,
+    limits::MAX_ATTRIBUTES,
 };
 
 /// The most events that one complaint names.
@@ -128,6 +128,11 @@ impl Plan {
 }
 
 impl Survey {
+    /// Whether the proof shows a sealed value of an event that does not match.
+    pub fn discloses_sealed(&self) -> bool {
+        self.discloses.keys().any(|(_, sealed)| *sealed)
+    }
+
     /// How many entries the log has beyond the witnessed checkpoint that the proof rests on.
     pub fn unwitnessed(&self) -> u64 {
         let (client, size) = (self.reader.client(), self.view.checkpoint.size());
@@ -198,12 +203,7 @@ impl Survey {
 }
 
 fn is_of_integer_attribute(claim: &Claim) -> bool {
-    let is_integer = match claim {
-        Claim::Member { set, .. } => matches!(set[..], [Value::Integer(_), ..]),
-        Claim::Range { .. } => true,
-        Claim::Knowledge { .. } => false,
-    };
-    is_integer && claim.subject().field == Field::Attributes
+    claim.is_of_integers() == Some(true) && claim.subject().field == Field::Attributes
 }
 
 fn other_form(record: &Record, subject: &Subject) -> bool {

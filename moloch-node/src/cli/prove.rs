@@ -147,7 +147,6 @@ impl Events {
                 output::say(format_args!("{lead}\n  {}", items.join("\n  ")));
             }
         }
-        let discloses_sealed = survey.discloses.keys().any(|(_, sealed)| *sealed);
-        output::confirm("Write it?", self.yes || !discloses_sealed || !output::is_interactive())
+        output::confirm("Write it?", self.yes || !survey.discloses_sealed() || !output::is_interactive())
     }
 }

@@ -124,7 +124,7 @@ fn has_more_than(explorer: &Explorer, filter: &Filter, most: u64, screen: &Scree
 /// What the file discloses or lacks beyond what the preview lists.
 fn cautions(survey: &Survey, is_complete: bool) -> Markup {
     let (lead, items) = disclosures(survey);
-    let (tone, title) = match survey.discloses.keys().any(|(_, sealed)| *sealed) {
+    let (tone, title) = match survey.discloses_sealed() {
         true => (Tone::Bad, "This file discloses sealed values of events that do not match"),
         false => (Tone::Plain, "This file also accounts for the events that do not match"),
     };
