@@ -16,26 +16,26 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// For `moloch node`.
-    pub node: NodeConfig,
+    pub(crate) node: NodeConfig,
     /// For a node that has peers.
     pub cluster: Option<ClusterConfig>,
     /// For a node whose checkpoints are cosigned from outside.
     #[serde(rename = "witness")]
-    pub witnesses: Vec<WitnessConfig>,
+    pub(crate) witnesses: Vec<WitnessConfig>,
     /// For a gateway, alone or in the node.
-    pub gateway: GatewayConfig,
+    pub(crate) gateway: GatewayConfig,
     /// For both.
-    pub tls: TlsConfig,
+    pub(crate) tls: TlsConfig,
     /// For both.
-    pub limits: Limits,
+    pub(crate) limits: Limits,
     /// For both.
-    pub public: Public,
+    pub(crate) public: Public,
 }
 
 /// The table `[node]`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct NodeConfig {
+pub(crate) struct NodeConfig {
     /// Where it listens.
     pub listen: SocketAddr,
     /// How long it waits before it offers its witnesses another checkpoint.
@@ -47,7 +47,7 @@ pub struct NodeConfig {
 /// A table `[[witness]]`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct WitnessConfig {
+pub(crate) struct WitnessConfig {
     /// Its URL, without `/add-checkpoint`.
     pub url: String,
     /// The key that it cosigns with.
@@ -70,7 +70,7 @@ pub struct ClusterConfig {
 /// The table `[gateway]`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct GatewayConfig {
+pub(crate) struct GatewayConfig {
     /// Where it listens when it runs alone.
     pub listen: SocketAddr,
     /// Where it takes syslog over TCP, which must be on loopback.
@@ -86,7 +86,7 @@ pub struct GatewayConfig {
 /// The table `[tls]`: either names, or a certificate and its key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct TlsConfig {
+pub(crate) struct TlsConfig {
     /// The host names and addresses that the home's own authority certifies.
     pub names: Vec<String>,
     /// A certificate chain in PEM.
@@ -98,7 +98,7 @@ pub struct TlsConfig {
 /// The table `[limits]`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+pub(crate) struct Limits {
     /// The most HTTP connections at once.
     pub connections: NonZero<u16>,
     /// The most memory for requests and answers under way.
@@ -110,7 +110,7 @@ pub struct Limits {
 /// The table `[public]`: what anyone may fetch from beyond loopback.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Public {
+pub(crate) struct Public {
     /// Checkpoints, tiles and the status, which show how many events there are and nothing of them.
     pub log: bool,
     /// The metrics.

@@ -1,14 +1,17 @@
 //! The moloch command: a permissioned audit chain with sealed events and offline proofs.
+//!
+//! What is public here serves its own tests, benchmarks and fuzz targets. A service embeds `moloch-core` and
+//! `moloch-chain`.
 
 pub mod cli;
 pub mod cluster;
 pub mod config;
-pub mod explorer;
+mod explorer;
 pub mod formats;
 pub mod gateway;
-pub mod import;
-pub mod monitor;
-pub mod net;
+mod import;
+mod monitor;
+mod net;
 pub mod render;
 pub mod server;
 mod typed;

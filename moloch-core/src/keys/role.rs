@@ -39,7 +39,7 @@ impl Role {
     }
 
     /// Whether secrets are wrapped to keys of this role.
-    pub fn receives(self) -> bool {
+    pub(crate) fn receives(self) -> bool {
         matches!(self, Role::Reader | Role::Custodian)
     }
 }

@@ -23,18 +23,18 @@ const STANDARD_OUTPUT: &str = "standard output";
 const PATIENCE: Duration = Duration::from_millis(500);
 
 // A style does nothing unless its stream is a terminal, nor under NO_COLOR.
-pub(super) const PLAIN: Style = Style::new();
-pub(super) const STRONG: Style = Style::new().bold();
-pub(super) const FAINT: Style = Style::new().dim();
-pub(super) const GOOD: Style = Style::new().green();
-pub(super) const BAD: Style = Style::new().red();
+pub const PLAIN: Style = Style::new();
+pub const STRONG: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dim();
+pub const GOOD: Style = Style::new().green();
+pub const BAD: Style = Style::new().red();
 
 /// Progress bars are drawn on standard error, and only if that is a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Harmless text, with the styles of its parts kept apart, so that no user's text can pass for one.
 #[derive(Default)]
-pub(super) struct Styled {
+pub struct Styled {
     text: String,
     styles: Vec<(Range<usize>, Style)>,
 }

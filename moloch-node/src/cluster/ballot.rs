@@ -41,14 +41,14 @@ wire!(struct Ballot { height, round, step, block, valid_round, validator });
 pub struct Signed {
     /// The ballot.
     pub ballot: Ballot,
-    /// Ed25519, on its [message](Ballot::message).
+    /// Ed25519, on a label, the chain's id and the ballot.
     pub signature: [u8; 64],
 }
 wire!(struct Signed { ballot, signature });
 
 impl Ballot {
     /// The bytes that are signed.
-    pub fn message(&self, chain: ChainId) -> Vec<u8> {
+    pub(super) fn message(&self, chain: ChainId) -> Vec<u8> {
         [b"moloch ballot v1\0", &chain.0[..], &self.encode()].concat()
     }
 

@@ -66,7 +66,7 @@ pub trait Conduct: Send + Sync {
 }
 
 /// Passes everything on as it is.
-pub struct Honest;
+pub(crate) struct Honest;
 
 impl Conduct for Honest {}
 
@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     /// Fetches the start of a chain from the first of `peers` that lets us in, into a home that has none of it.
-    pub fn fetch_chain(home: &Home, trust: &Arc<Trust>, options: Options, peers: &[String]) -> Result<LogSize> {
+    pub(crate) fn fetch_chain(home: &Home, trust: &Arc<Trust>, options: Options, peers: &[String]) -> Result<LogSize> {
         let network = Network::start(Host::Newcomer(trust.chain(), options.validators.clone()), peers, |_, _| ())?;
         let started = Instant::now();
         while started.elapsed() < JOIN_TIME {

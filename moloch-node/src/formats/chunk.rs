@@ -84,7 +84,7 @@ impl Chunk {
     }
 
     /// The length of all its records together.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes.len()
     }
 

@@ -26,12 +26,12 @@ impl Compression {
     }
 
     /// What to call such input in a message.
-    pub fn layer(self) -> &'static str {
+    pub(crate) fn layer(self) -> &'static str {
         ["gzip data", "zlib data", "zstd data"][self as usize]
     }
 
     /// The bytes that were compressed.
-    pub fn undo<'r>(self, input: impl Read + Send + 'r) -> io::Result<Box<dyn Read + Send + 'r>> {
+    pub(crate) fn undo<'r>(self, input: impl Read + Send + 'r) -> io::Result<Box<dyn Read + Send + 'r>> {
         Ok(match self {
             Compression::Gzip => Box::new(MultiGzDecoder::new(input)),
             Compression::Zlib => Box::new(ZlibDecoder::new(input)),

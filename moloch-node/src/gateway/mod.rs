@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use axum::{Extension, extract::State};
 pub use decode::decode_body;
-pub use intake::TOKEN_ATTRIBUTE;
 use moloch_core::{Client, Home, Key, Result, Writer};
-pub use tokens::{Listed, Tokens};
+pub use tokens::Listed;
+pub(crate) use tokens::Tokens;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -39,7 +39,7 @@ pub(crate) struct Gateway {
 }
 
 /// Starts a gateway that writes through `client` with a writer's key, and takes the tokens of `home`.
-pub fn start(home: &Home, client: &Client, key: Arc<Key>, config: &Config) -> Result<Service> {
+pub(crate) fn start(home: &Home, client: &Client, key: Arc<Key>, config: &Config) -> Result<Service> {
     let mut service = Service::new(home, config)?;
     let gateway = Gateway::new(&service, home, client, key, config)?;
     let metrics = async |State(front): State<Arc<Front>>, Extension(peer): Extension<Peer>| front.exposition(peer);

@@ -19,8 +19,7 @@ pub(crate) use fault::Fault;
 pub(crate) use http::may_log;
 pub(crate) use metrics::{Counter, Exposition, Metrics};
 pub(crate) use routes::{Access, JSON, Operation, Routes, TEXT};
-pub(crate) use service::Stop;
-pub use service::{Service, Signals};
+pub(crate) use service::{Service, Stop};
 use tokio::sync::{Semaphore, watch};
 
 use crate::config::{Config, Limits, Public};

@@ -40,7 +40,7 @@ struct Node {
 }
 
 /// Starts a node for a chain that was opened with its validator's key. With a `writer`, it is a gateway too.
-pub fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
+pub(crate) fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
     let mut presence = presence::Presence::claim(chain.home())?;
     let mut service = Service::new(chain.home(), config)?;
     let cluster = match &config.cluster {
