@@ -9,10 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
 use moloch_bench::{
     Result,
     process::{self, Node, Process, Site},
+    run::{self, Run},
     usage::{Held, Spent, processor_time_of_children},
     write_records,
 };
@@ -24,7 +24,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const REPEATS: usize = 9;
 const APPEND: &str = "append --type scale.append --actor ana";
 
-#[derive(Parser)]
+#[derive(clap::Parser)]
+#[command(after_help = "It takes 1.5 KB of disk for each event. Each import's file goes in TMPDIR.")]
 struct Arguments {
     /// The numbers of events at which to measure. The chain grows by imports of the first
     #[arg(default_values_t = [1_000_000, 10_000_000])]
@@ -32,12 +33,8 @@ struct Arguments {
     /// The program to measure [default: the one built into this]
     #[arg(long, value_name = "FILE")]
     moloch: Option<PathBuf>,
-    /// Where to write: a real disk, with 1.5 KB free for each event. Each import's file goes in TMPDIR
-    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
-    directory: PathBuf,
-    /// Cargo passes this, unless it is only testing the benchmarks
-    #[arg(long, hide = true)]
-    bench: bool,
+    #[command(flatten)]
+    run: Run,
 }
 
 /// A chain, and the figures of its present size.
@@ -54,12 +51,12 @@ fn main() -> Result<ExitCode> {
     if process::acts_as_moloch() {
         return Ok(moloch_node::cli::main());
     }
-    let arguments = Arguments::parse();
-    let sizes = if arguments.bench { arguments.sizes } else { vec![1000, 2000] };
+    let arguments: Arguments = run::parse(env!("CARGO_TARGET_TMPDIR"));
+    let sizes = if arguments.run.bench { arguments.sizes } else { vec![1000, 2000] };
     if !sizes.is_sorted_by(|smaller, larger| smaller < larger) || sizes[0] < 1000 {
         return Err("the sizes must ascend from at least 1,000".into());
     }
-    let scratch = tempfile::tempdir_in(&arguments.directory)?;
+    let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     let site = Site::new(arguments.moloch.as_deref(), scratch.path().join("home"))?;
     site.run("init", &[])?;
     let input = tempfile::NamedTempFile::new()?.into_temp_path();

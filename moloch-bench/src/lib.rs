@@ -1,6 +1,7 @@
 //! What the benchmarks share: distinct 1 KiB CloudTrail records, a throwaway chain, and real processes.
 
 pub mod process;
+pub mod run;
 pub mod suite;
 pub mod usage;
 

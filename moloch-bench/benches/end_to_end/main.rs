@@ -14,8 +14,13 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use clap::Parser;
-use moloch_bench::{Result, process::ROLE, usage::Spent, write_records};
+use moloch_bench::{
+    Result,
+    process::ROLE,
+    run::{self, Run},
+    usage::Spent,
+    write_records,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -39,7 +44,8 @@ const ROWS: [(&str, &str, &str); 13] = [
     ("cluster-10", "cluster-10", "events/s"),
 ];
 
-#[derive(Parser)]
+#[derive(clap::Parser)]
+#[command(after_help = "It takes 1.5 KB of disk for each event of each run.")]
 struct Arguments {
     /// The rows to run [default: all but the cluster's, which keep a copy for each validator]
     #[arg(value_parser = ROWS.map(|(row, ..)| row))]
@@ -59,19 +65,15 @@ struct Arguments {
     /// Draw the rows that have peers in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Where to write: a real disk, with 1.5 KB free for each event of each run
-    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
-    directory: PathBuf,
-    /// Cargo passes this, unless it is only testing the benchmarks
-    #[arg(long, hide = true)]
-    bench: bool,
+    #[command(flatten)]
+    run: Run,
 }
 
 fn main() -> Result<ExitCode> {
     match std::env::var(ROLE).as_deref() {
         Ok("moloch") => return Ok(moloch_node::cli::main()),
         Ok("driver") => driver::main()?,
-        _ => compare(Arguments::parse())?,
+        _ => compare(run::parse(env!("CARGO_TARGET_TMPDIR")))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -99,9 +101,9 @@ fn compare(mut arguments: Arguments) -> Result<()> {
         arguments.cluster_peers.push(build_peer("cometbft")?);
     }
     // Nothing is deleted until the end, since freeing blocks slows the run that follows.
-    let scratch = tempfile::tempdir_in(&arguments.directory)?;
+    let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     let file = tempfile::NamedTempFile::new()?.into_temp_path();
-    write_records(&file, 0..if arguments.bench { arguments.events } else { 1000 })?;
+    write_records(&file, 0..if arguments.run.bench { arguments.events } else { 1000 })?;
     println!("{:<18}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
     let is_wanted = |row: &str| match &arguments.rows[..] {
         [] => arguments.with_peers || !row.starts_with("cluster"),

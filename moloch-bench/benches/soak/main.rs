@@ -13,10 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
 use moloch_bench::{
     Result,
     process::{self, Site},
+    run::{self, Run},
     usage::Held,
 };
 use work::{CHORES, Chore, Load};
@@ -26,7 +26,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 
-#[derive(Parser)]
+#[derive(clap::Parser)]
+#[command(after_help = "It takes 12 GB of disk for each hour.")]
 struct Arguments {
     /// How long it runs. Memory takes some five minutes to level out, so under 30 its rise counts as growth
     #[arg(long, default_value_t = 60)]
@@ -34,21 +35,17 @@ struct Arguments {
     /// The program to try [default: the one built into this]
     #[arg(long, value_name = "FILE")]
     moloch: Option<PathBuf>,
-    /// Where to write: a real disk, with 12 GB free for each hour
-    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
-    directory: PathBuf,
-    /// Cargo passes this, unless it is only testing the benchmarks
-    #[arg(long, hide = true)]
-    bench: bool,
+    #[command(flatten)]
+    run: Run,
 }
 
 fn main() -> Result<ExitCode> {
     if process::acts_as_moloch() {
         return Ok(moloch_node::cli::main());
     }
-    let arguments = Arguments::parse();
-    let length = Duration::from_secs(if arguments.bench { 60 * arguments.minutes } else { 10 });
-    let scratch = tempfile::tempdir_in(&arguments.directory)?;
+    let arguments: Arguments = run::parse(env!("CARGO_TARGET_TMPDIR"));
+    let length = Duration::from_secs(if arguments.run.bench { 60 * arguments.minutes } else { 10 });
+    let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     let site = Site::new(arguments.moloch.as_deref(), scratch.path().join("home"))?;
     site.run("init", &[])?;
     let node = site.node("--gateway --listen 127.0.0.1:0 --syslog 127.0.0.1:0")?;
@@ -75,7 +72,7 @@ fn main() -> Result<ExitCode> {
     let done: Vec<String> = CHORES.iter().zip(turns).map(|(chore, turns)| format!("{turns} {}", chore.name)).collect();
     println!("\nDone: {}.", done.join(", "));
     println!("The audit finds each of the {} events that were acknowledged.", load.finish(node)?);
-    Ok(if report.judge() || !arguments.bench { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.judge() || !arguments.run.bench { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Does a chore at its pace until the stop, and gives how often. One that runs late does not make up for it.

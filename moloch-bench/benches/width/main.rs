@@ -7,17 +7,20 @@ mod features;
 mod shape;
 mod sheet;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
-use clap::Parser;
-use moloch_bench::{Result, process};
+use moloch_bench::{
+    Result, process,
+    run::{self, Run},
+};
 use shape::{Sample, Shape};
 use sheet::Sheet;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[derive(Parser)]
+#[derive(clap::Parser)]
+#[command(after_help = "It takes 1.5 KB of disk for each event.")]
 struct Arguments {
     /// The shapes of chain [default: all]
     shapes: Vec<Shape>,
@@ -27,22 +30,19 @@ struct Arguments {
     /// Only the rows whose names hold this
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
-    /// Where to write: a real disk, with 1.5 KB free for each event
-    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
-    directory: PathBuf,
-    /// Keep the chains there, and use those that are
+    #[command(flatten)]
+    run: Run,
+    /// Keep the chains in the directory, and use those that are
     #[arg(long)]
     keep: bool,
-    /// Cargo passes this, unless it is only testing the benchmarks
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 fn main() -> Result<ExitCode> {
     if process::acts_as_moloch() {
         return Ok(moloch_node::cli::main());
     }
-    let Arguments { shapes, events, only, directory, keep, bench } = Arguments::parse();
+    let Arguments { shapes, events, only, run: Run { directory, bench }, keep } =
+        run::parse(env!("CARGO_TARGET_TMPDIR"));
     let all = <Shape as clap::ValueEnum>::value_variants();
     let (shapes, events) =
         if bench { (if shapes.is_empty() { all } else { &shapes }, events) } else { (&all[..1], 2000) };
