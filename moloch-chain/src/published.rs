@@ -73,11 +73,7 @@ fn advance(
 ) -> Result<Arc<Governance>> {
     if governance.act_count() < header.acts {
         let acts = acts(governance.act_count(), (header.acts - governance.act_count()) as usize)?;
-        governance = Arc::new(
-            acts.into_iter()
-                .try_fold(Arc::unwrap_or_clone(governance), Governance::apply)
-                .checking("a stored admin act")?,
-        );
+        governance = Arc::new(Arc::unwrap_or_clone(governance).apply_all(acts).checking("a stored admin act")?);
     }
     check!(
         governance.newest_act() == header.newest_act,

@@ -311,12 +311,12 @@ fn catch_up(
         return Ok(governance);
     }
     while governance.act_count() < header.acts {
-        let acts = ledger.acts(governance.act_count())?;
+        let mut acts = ledger.acts(governance.act_count())?;
         check!(!acts.is_empty(), "the node withholds admin act {}", governance.act_count());
         let is_foreign = governance.act_count() == 0 && acts[0].hash() != trust.chain().0;
         check!(!is_foreign, "the node's admin acts are those of another chain");
-        let missing = (header.acts - governance.act_count()) as usize;
-        let applied = acts.into_iter().take(missing).try_fold(Arc::unwrap_or_clone(governance), Governance::apply);
+        acts.truncate((header.acts - governance.act_count()) as usize);
+        let applied = Arc::unwrap_or_clone(governance).apply_all(acts);
         governance = Arc::new(applied.checking("the node gave a false admin act")?);
     }
     check!(governance.chain() == trust.chain(), "the node's admin acts are those of another chain");

@@ -42,7 +42,7 @@ impl Field {
     }
 
     /// Whether a search can ask for one value of it.
-    pub fn can_be_tagged(self) -> bool {
+    pub(crate) fn can_be_tagged(self) -> bool {
         !matches!(self, Field::Time | Field::Metadata)
     }
 }
@@ -202,10 +202,14 @@ impl Layout {
         self.places.into_iter().max().unwrap_or(0).into()
     }
 
-    /// The fields, other than the metadata, that share a compartment's box.
+    /// The fields of a compartment, in order.
+    pub(crate) fn fields_of(&self, compartment: usize) -> impl Iterator<Item = Field> {
+        Field::ALL.into_iter().filter(move |field| self.compartment(*field) == Some(compartment))
+    }
+
+    /// Those, other than the metadata, that share its box.
     pub(crate) fn boxed(&self, compartment: usize) -> Fields {
-        let boxed = |field: &Field| *field != Field::Metadata && self.compartment(*field) == Some(compartment);
-        Field::ALL.into_iter().filter(boxed).collect()
+        self.fields_of(compartment).filter(|field| *field != Field::Metadata).collect()
     }
 }
 

@@ -172,9 +172,9 @@ impl VerifyingKey {
         self.bytes[before..].get(..algorithm.key_bytes())
     }
 
-    /// Whether the two have the same public key for any one algorithm.
-    pub fn shares_a_part_with(&self, other: &VerifyingKey) -> bool {
-        self.scheme.algorithms().any(|algorithm| self.part(algorithm) == other.part(algorithm))
+    /// Each algorithm's public key, from Ed25519 on.
+    pub fn parts(&self) -> impl Iterator<Item = (Algorithm, &[u8])> {
+        self.scheme.algorithms().filter_map(|algorithm| Some((algorithm, self.part(algorithm)?)))
     }
 
     /// Checks every part of a signature on `digest`.
@@ -190,8 +190,7 @@ impl VerifyingKey {
         mut ed25519: impl FnMut(&[u8], &[u8], &[u8]) -> Result<(), BadSignature>,
     ) -> Result<(), BadSignature> {
         let message = self.scheme.message(digest);
-        for algorithm in self.scheme.algorithms() {
-            let key = self.part(algorithm).expect("the scheme has its own algorithms");
+        for (algorithm, key) in self.parts() {
             let part = signature.split_off(..algorithm.facts().2).ok_or(BadSignature)?;
             match algorithm {
                 Algorithm::Ed25519 => ed25519(key, &message, part)?,

@@ -119,6 +119,6 @@ fn a_made_up_genesis_is_refused_before_it_is_applied() {
     let mut genesis = Act::clone(&fixture.client.view().governance.acts()[0]);
     let Change::Genesis(Genesis { name, .. }) = &mut genesis.change else { panic!("the first act is a genesis") };
     *name = "not a name".into();
-    let refusal = Governance::replay(fixture.trust().chain(), [genesis]).unwrap_err();
+    let refusal = Governance::replay(fixture.trust().chain(), vec![genesis]).unwrap_err();
     assert!(refusal.contains("another chain"), "{refusal}");
 }

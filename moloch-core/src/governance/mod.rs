@@ -4,38 +4,21 @@
 //! alike. So whoever holds one for the right chain id has trusted no node for its keys and policies.
 
 mod act;
+mod keys;
 mod policy;
+mod replay;
 mod validators;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 pub use act::{Act, Change, Genesis, Order, Proposal};
+pub use keys::ListedKey;
 use moloch_crypto::Hash;
 use moloch_mmr::inclusion;
 pub use policy::{Compartment, EVERYONE, Policy, PolicyVersion};
 pub use validators::quorum_of;
 
-use crate::{
-    ChainId, Error, EventIndex, Fingerprint, Key, KeyNumber, Level, PolicyNumber, PublicKey, Result, Role,
-    keys::check_name, limits::*,
-};
-
-/// A key that the chain lists, or once did.
-#[derive(Clone, Debug)]
-pub struct ListedKey {
-    /// The key's own number.
-    pub number: KeyNumber,
-    /// The number of the first key of this name, which stands for its holder across rotations.
-    pub holder: KeyNumber,
-    /// The key.
-    pub key: PublicKey,
-    /// Its fingerprint.
-    pub fingerprint: Fingerprint,
-    /// The number of the act that listed it.
-    pub added_by: u64,
-    /// The number of the act that revoked or replaced it.
-    pub ended_by: Option<u64>,
-}
+use crate::{ChainId, Error, EventIndex, Level, PolicyNumber, Result, Role, keys::check_name, limits::*};
 
 /// A chain's keys, policies, holds and erasure orders after some number of acts.
 #[derive(Clone, Debug, Default)]
@@ -47,29 +30,24 @@ pub struct Governance {
     quorum: u8,
     acts: Vec<Arc<Act>>,
     newest_act: Hash,
-    keys: Vec<Arc<ListedKey>>,
-    /// The newest key of each name.
-    names: BTreeMap<String, KeyNumber>,
+    keys: keys::Keys,
     /// Every version, at its number less one.
     versions: Vec<Arc<PolicyVersion>>,
     policies: BTreeMap<String, Arc<PolicyVersion>>,
     holds: BTreeMap<String, Arc<Order>>,
+    /// The numbers of the acts that order erasures.
+    erasures: Vec<u64>,
     epochs: Vec<validators::ValidatorSet>,
 }
 
 impl Governance {
-    /// The state after `acts`, which must start with the genesis of `chain`.
-    pub fn replay(chain: ChainId, acts: impl IntoIterator<Item = Act>) -> Result<Governance, String> {
-        let mut acts = acts.into_iter().peekable();
-        // This comes first: anyone can make up a genesis, and one with very many keys takes long to apply.
-        if acts.peek().is_none_or(|genesis| genesis.hash() != chain.0) {
-            return Err("the genesis is that of another chain".into());
-        }
-        acts.try_fold(Governance::default(), Governance::apply)
-    }
-
     /// The state after one more act, or why the act is refused.
     pub fn apply(self, act: Act) -> Result<Governance, String> {
+        self.apply_knowing(act, None)
+    }
+
+    /// `signed` is the act's hash, if each of its signatures is known to hold under the key of its number.
+    fn apply_knowing(self, act: Act, signed: Option<Hash>) -> Result<Governance, String> {
         if (act.number, act.previous) != (self.act_count(), self.newest_act) {
             let next = self.act_count();
             return Err(format!(
@@ -77,14 +55,14 @@ impl Governance {
                 act.number
             ));
         }
-        let hash = act.hash();
+        let hash = signed.unwrap_or_else(|| act.hash());
         if act.number > 0 {
-            self.check_quorum(&act, &hash)?;
+            self.check_quorum(&act, signed.is_none().then_some(&hash))?;
         }
         let mut next = self.changed(&act.change)?;
         if act.number == 0 {
             next.chain = ChainId(hash);
-            next.check_quorum(&act, &hash)?;
+            next.check_quorum(&act, Some(&hash))?;
         }
         next.newest_act = hash;
         next.acts.push(Arc::new(act));
@@ -99,14 +77,16 @@ impl Governance {
         Ok(Proposal { act, admins, quorum: self.quorum })
     }
 
-    fn check_quorum(&self, act: &Act, hash: &Hash) -> Result<(), String> {
+    /// The signatures themselves are checked on the `unverified` hash, if there is one.
+    fn check_quorum(&self, act: &Act, unverified: Option<&Hash>) -> Result<(), String> {
         if !act.signatures.is_sorted_by(|one, next| one.0 < next.0) {
             return Err("an admin signs an act once".into());
         }
         for (number, signature) in &act.signatures {
             let admin = self.key(*number).filter(|listed| listed.key.role == Role::Admin && listed.ended_by.is_none());
             let admin = admin.ok_or_else(|| format!("key {number} is not an admin's"))?;
-            admin.key.verifying.verify(hash, signature).map_err(|bad| format!("admin {}: {bad}", admin.key.name))?;
+            let verdict = unverified.map_or(Ok(()), |hash| admin.key.verifying.verify(hash, signature));
+            verdict.map_err(|bad| format!("admin {}: {bad}", admin.key.name))?;
         }
         match act.signatures.len() {
             signed if signed < self.quorum.into() => {
@@ -123,13 +103,7 @@ impl Governance {
         match change {
             Change::Genesis(genesis) => self.start(genesis)?,
             Change::AddKey(key) => self.add_key(key)?,
-            Change::RotateKey(key) => {
-                let old = self.end_key(&key.name)?;
-                if old.key.role != key.role {
-                    return Err(format!("{} is a {}, and the new key is a {}'s", key.name, old.key.role, key.role));
-                }
-                self.list_key(key, Some(old.holder))?;
-            }
+            Change::RotateKey(key) => self.rotate_key(key)?,
             Change::RevokeKey(name) => drop(self.end_key(name)?),
             Change::SetValidators(names) => self.set_validators(names)?,
             Change::SetQuorum(quorum) => self.quorum = *quorum,
@@ -141,6 +115,7 @@ impl Governance {
                         return Err(format!("the legal hold {name} covers event {}", held.start));
                     }
                 }
+                self.erasures.push(self.act_count());
             }
             Change::Hold { name, order } => {
                 check_name(name).and(check_order(order))?;
@@ -171,42 +146,6 @@ impl Governance {
             self.policy(Some(&genesis.default_policy)).map_err(|error| error.to_string())?.policy.name.clone();
         let validators: Vec<_> = self.current_keys(Role::Validator).map(|listed| listed.key.name.clone()).collect();
         self.set_validators(&validators)
-    }
-
-    fn add_key(&mut self, key: &PublicKey) -> Result<(), String> {
-        match self.names.get(&key.name).map(|_| self.current_key(&key.name)) {
-            Some(Some(_)) => {
-                Err(format!("the chain lists a key named {} already: rotate it, or choose another name", key.name))
-            }
-            Some(None) => Err(format!("the name {} was revoked, and is not used again", key.name)),
-            None => self.list_key(key, None),
-        }
-    }
-
-    fn list_key(&mut self, key: &PublicKey, holder: Option<KeyNumber>) -> Result<(), String> {
-        check_name(&key.name).and(self.level.allows(key.role, key.verifying.scheme()))?;
-        if key.encapsulation.as_ref().map(|key| key.suite()) != key.role.receives().then_some(self.level.suite()) {
-            return Err(format!("the key {} was not made for this chain's level, which is {}", key.name, self.level));
-        }
-        // One key under two names would count twice towards a quorum or a threshold.
-        let shares_a_part = |other: &PublicKey| {
-            other.verifying.shares_a_part_with(&key.verifying)
-                || key.encapsulation.is_some() && other.encapsulation == key.encapsulation
-        };
-        if let Some(twin) = self.keys.iter().find(|listed| shares_a_part(&listed.key)) {
-            return Err(format!("this key was listed before, as {}", twin.key.name));
-        }
-        let number = KeyNumber(self.keys.len() as u32);
-        let (holder, fingerprint, added_by) = (holder.unwrap_or(number), key.fingerprint(), self.act_count());
-        self.keys.push(Arc::new(ListedKey { number, holder, key: key.clone(), fingerprint, added_by, ended_by: None }));
-        self.names.insert(key.name.clone(), number);
-        Ok(())
-    }
-
-    fn end_key(&mut self, name: &str) -> Result<Arc<ListedKey>, String> {
-        let old = self.current_key(name).ok_or_else(|| format!("the chain lists no key named {name:?}"))?.clone();
-        Arc::make_mut(&mut self.keys[old.number.0 as usize]).ended_by = Some(self.act_count());
-        Ok(old)
     }
 
     fn set_policy(&mut self, policy: &Policy) -> Result<(), String> {
@@ -274,48 +213,6 @@ impl Governance {
         self.newest_act
     }
 
-    /// Every key that was ever listed.
-    pub fn keys(&self) -> &[Arc<ListedKey>] {
-        &self.keys
-    }
-
-    /// A key by its number, whether or not it has ended.
-    pub fn key(&self, number: KeyNumber) -> Option<&Arc<ListedKey>> {
-        self.keys.get(number.0 as usize)
-    }
-
-    /// The key that holds this name now.
-    pub fn current_key(&self, name: &str) -> Option<&Arc<ListedKey>> {
-        self.key(*self.names.get(name)?).filter(|listed| listed.ended_by.is_none())
-    }
-
-    /// The keys of a role that have not ended.
-    pub fn current_keys(&self, role: Role) -> impl Iterator<Item = &Arc<ListedKey>> {
-        self.keys.iter().filter(move |listed| listed.key.role == role && listed.ended_by.is_none())
-    }
-
-    /// The listing of a key, whether or not it has ended.
-    pub fn find(&self, key: &PublicKey) -> Option<&Arc<ListedKey>> {
-        self.keys.iter().find(|listed| listed.key == *key)
-    }
-
-    /// The listing of a key that may act now.
-    pub fn in_force(&self, key: &PublicKey) -> Result<&Arc<ListedKey>> {
-        match self.find(key) {
-            None => Err(Error::Denied(format!("the chain does not list the key {}: an admin must add it", key.name))),
-            Some(listed) => listed.in_force().map(|()| listed).map_err(Error::Denied),
-        }
-    }
-
-    /// The first of these keys that has a role and may act now, or why there is none.
-    pub fn first_in_force<'a>(&self, keys: &'a [Arc<Key>], role: Role) -> Result<(&Arc<ListedKey>, &'a Arc<Key>)> {
-        let listed =
-            keys.iter().filter(|key| key.public().role == role).map(|key| Ok((self.in_force(key.public())?, key)));
-        listed
-            .reduce(Result::or)
-            .unwrap_or_else(|| Err(Error::Denied(format!("this takes the key of a {role}, and there is none at hand"))))
-    }
-
     /// The newest version of each policy.
     pub fn policies(&self) -> impl Iterator<Item = &Arc<PolicyVersion>> {
         self.policies.values()
@@ -342,8 +239,8 @@ impl Governance {
 
     /// Each erasure order, with the number of its act.
     pub fn erasures(&self) -> impl Iterator<Item = (u64, &Order)> {
-        self.acts.iter().filter_map(|act| match &act.change {
-            Change::Erase(order) => Some((act.number, order)),
+        self.erasures.iter().filter_map(|number| match &self.acts[*number as usize].change {
+            Change::Erase(order) => Some((*number, order)),
             _ => None,
         })
     }
@@ -356,16 +253,6 @@ impl Governance {
     /// The number of the first act that orders this event erased.
     pub fn erased_by(&self, index: EventIndex) -> Option<u64> {
         self.erasures().find(|(_, order)| order.within(index.span(1)).next().is_some()).map(|(number, _)| number)
-    }
-}
-
-impl ListedKey {
-    /// Says which act ended the key, if one did.
-    pub fn in_force(&self) -> Result<(), String> {
-        match self.ended_by {
-            Some(act) => Err(format!("the key {} was revoked or replaced by admin act {act}", self.key.name)),
-            None => Ok(()),
-        }
     }
 }
 

@@ -113,8 +113,7 @@ impl Policy {
         let mut layout = Layout { places: self.places()?, ..Layout::default() };
         let (mut recipients, mut tagged) = (Vec::new(), Vec::new());
         for (at, compartment) in self.compartments.iter().enumerate() {
-            let fields: Fields =
-                Field::ALL.into_iter().filter(|field| layout.compartment(*field) == Some(at)).collect();
+            let fields: Fields = layout.fields_of(at).collect();
             let in_place = |why| format!("compartment {}: {why}", at + 1);
             let keys = compartment.recipients(governance).map_err(in_place)?;
             tagged.extend(compartment.tagged(fields).map_err(in_place)?);
