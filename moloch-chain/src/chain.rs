@@ -10,7 +10,7 @@ use std::{
 };
 
 use moloch_core::{
-    Client, Error, Governance, Home, Key, KeyNumber, LogSize, Reader, Result, Role, Trust, Writer, files,
+    Client, Error, Governance, Home, Key, KeyNumber, LogSize, Reader, Result, Role, TreeHead, Trust, Writer, files,
 };
 use moloch_storage::{Appender, Checkpoints, Directory, Disk, Limits, RealDisk, Rewriting, Store};
 
@@ -278,13 +278,16 @@ pub(crate) fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>
     let trust = options.trust.clone().map_or_else(|| home.trust().map(Arc::new), Ok)?;
     let directory = Directory::new(home.data(), options.disk.clone());
     let checkpoints = Arc::new(Checkpoints::new(&directory));
-    let size = checkpoints.newest()?.map(|(size, _)| size).or(fallback).unwrap_or_default();
+    let appender = match checkpoints.newest()?.and_then(|(_, note)| Some(TreeHead::claimed_by(&note).ok()?.1)) {
+        Some(head) => Appender::open_at(directory, trust.clone(), &head, options.limits)?,
+        None => Appender::open(directory, trust.clone(), fallback.unwrap_or_default(), options.limits)?,
+    };
     let signer =
         || Signer::new(Keys::new(home, options.validators.clone()), LastSigned::new(home, options.disk.clone()));
     let signer = (!options.validators.is_empty()).then(signer);
     Ok(Tip {
         home: home.clone(),
-        appender: Appender::open(directory, trust.clone(), size, options.limits)?,
+        appender,
         trust,
         checkpoints,
         signer,

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use moloch_core::{
     Acknowledgement, Act, Bundle, Change, Damage, Entry, Error, EventIndex, Head, KeyNumber, Ledger, LogSize,
-    NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, limits::*,
+    NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, codec::Wire, limits::*,
 };
 use moloch_mmr::{Hash, Nodes, Rfc6962, consistency, inclusion};
 
@@ -20,11 +20,9 @@ const POLL: Duration = Duration::from_millis(50);
 const LAG_WAIT: Duration = Duration::from_secs(1);
 /// How long it waits for a decided block to be final here, since it may have given receipts elsewhere already.
 const CLOSING_WAIT: Duration = Duration::from_millis(250);
-const ACTS_PER_ANSWER: usize = 16;
-const BUNDLES_PER_ANSWER: usize = 4096;
-/// A session with the most wraps takes 750 KiB, and an answer may take 64 MiB.
-const SESSIONS_PER_ANSWER: usize = 80;
-const BLOCK_BYTES_PER_ANSWER: usize = 8 << 20;
+/// A list of acts, bundles or sessions ends at this many, and any list once it has passed that many bytes.
+const ITEMS_PER_ANSWER: usize = 4096;
+const BYTES_PER_ANSWER: usize = 8 << 20;
 
 impl Chain {
     /// The roots of consecutive complete subtrees of the published log, each of `2^level` entries.
@@ -66,6 +64,18 @@ impl Chain {
     }
 }
 
+/// As many of the items as one answer holds.
+fn answer<T: Wire>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let (mut taken, mut encoded) = (Vec::new(), Vec::new());
+    for item in items.take(ITEMS_PER_ANSWER) {
+        taken.push_mut(item?).put(&mut encoded);
+        if encoded.len() > BYTES_PER_ANSWER {
+            break;
+        }
+    }
+    Ok(taken)
+}
+
 impl Ledger for Chain {
     fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
         let started = Instant::now();
@@ -85,15 +95,7 @@ impl Ledger for Chain {
     fn acts(&self, from: u64) -> Result<Vec<Act>> {
         let newest = self.0.committer.board.get();
         self.reach(LogSize(newest.size().0 + u64::from(from >= newest.header.acts)))?;
-        Ok(self
-            .newest()?
-            .governance
-            .acts()
-            .iter()
-            .skip(from as usize)
-            .take(ACTS_PER_ANSWER)
-            .map(|act| Act::clone(act))
-            .collect())
+        answer(self.newest()?.governance.acts().iter().skip(from as usize).map(|act| Ok(Act::clone(act))))
     }
 
     fn handover(&self, epoch: u32) -> Result<Head> {
@@ -104,13 +106,16 @@ impl Ledger for Chain {
     }
 
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
-        self.0.committer.check_room(bundle.bytes().len())?;
-        let checked = check_new(self.trust().domains(), bundle.clone())?;
+        let check = || check_new(self.trust().domains(), bundle.clone());
         let first = match self.orderer()? {
             Some(orderer) => {
+                let checked = check()?;
                 self.halted().map_or_else(|| self.reach(known), Err).and_then(|()| orderer.order(checked))?
             }
-            None => self.0.committer.submit(checked)?,
+            None => {
+                self.0.committer.check_room(bundle.bytes().len())?;
+                self.0.committer.submit(check()?)?
+            }
         };
         let landed = |error: Error| Error::Uncertain(error.to_string());
         if bundle.act().is_some_and(|act| matches!(act.change, Change::Erase(_))) {
@@ -132,7 +137,7 @@ impl Ledger for Chain {
         let bundles = self
             .0
             .store
-            .stream(writer, stream, from, BUNDLES_PER_ANSWER)?
+            .stream(writer, stream, from, ITEMS_PER_ANSWER)?
             .into_iter()
             .take_while(|(first, _)| first.0 < size.0);
         Ok(bundles
@@ -146,13 +151,8 @@ impl Ledger for Chain {
 
     fn sessions(&self, from: EventIndex) -> Result<Vec<(EventIndex, Session)>> {
         let size = self.newest()?.size();
-        Ok(self
-            .0
-            .store
-            .sessions(from, SESSIONS_PER_ANSWER)?
-            .into_iter()
-            .take_while(|(first, _)| first.0 < size.0)
-            .collect())
+        let sessions = self.0.store.sessions(from, ITEMS_PER_ANSWER)?;
+        answer(sessions.take_while(|session| !matches!(session, Ok((first, _)) if first.0 >= size.0)))
     }
 
     fn session(&self, id: SessionId) -> Result<Session> {
@@ -190,7 +190,7 @@ impl Ledger for Chain {
     fn blocks(&self, from: EventIndex) -> Result<Bytes> {
         self.reach(LogSize(from.0.saturating_add(1)))?;
         let size = self.newest()?.size().0;
-        if from.0 >= size { Ok(Bytes::new()) } else { self.0.store.blocks(from, size, BLOCK_BYTES_PER_ANSWER) }
+        if from.0 >= size { Ok(Bytes::new()) } else { self.0.store.blocks(from, size, BYTES_PER_ANSWER) }
     }
 
     fn health(&self) -> Result<Vec<NodeHealth>> {

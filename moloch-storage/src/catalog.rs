@@ -95,7 +95,13 @@ impl Run {
     }
 
     fn from(&self, number: usize) -> impl Iterator<Item = Result<Listing, Stale>> {
-        (number..self.listings.count).map(|number| self.listings.get(&self.paged, number))
+        let pages = self.paged.pages();
+        (number..self.listings.count).map(move |number| self.listings.get(&pages, number))
+    }
+
+    /// How many listings, from the first, are `before`.
+    fn count_before(&self, before: impl Fn(Listing) -> bool) -> Result<usize, Stale> {
+        self.listings.partition_point(&self.paged.pages(), before)
     }
 }
 
@@ -146,10 +152,7 @@ impl Catalog {
         let paged = paged::in_memory(|out| {
             out.put(&(MAGIC, (start, stamp))).and_then(|()| listings.iter().try_for_each(|listing| out.put(listing)))
         });
-        self.runs.push(Arc::new(
-            Run::new(start, end, Some(stamp), paged.expect("writing to memory cannot fail"))
-                .expect("it was just written"),
-        ));
+        self.runs.push(Arc::new(Run::new(start, end, Some(stamp), paged).expect("it was just written")));
         let (mut first, mut count) = (self.runs.len() - 1, listings.len());
         while first > 0 && self.runs[first - 1].listings.count <= 2 * count {
             first -= 1;
@@ -168,18 +171,14 @@ impl Catalog {
     pub fn range(&self, topic: Topic, from: u64, limit: usize) -> Result<Vec<Listing>, Stale> {
         let mut found = Vec::new();
         for run in &self.runs {
-            run.paged.reading(|| {
-                let before = |listing: Listing| (listing.topic, listing.ordinal) < (topic, from);
-                for listing in run.from(run.listings.partition_point(&run.paged, before)?) {
-                    match listing? {
-                        listing if listing.topic == topic && listing.index < self.end && found.len() < limit => {
-                            found.push(listing)
-                        }
-                        _ => break,
+            for listing in run.from(run.count_before(|listing| (listing.topic, listing.ordinal) < (topic, from))?) {
+                match listing? {
+                    listing if listing.topic == topic && listing.index < self.end && found.len() < limit => {
+                        found.push(listing)
                     }
+                    _ => break,
                 }
-                Ok(())
-            })?;
+            }
         }
         Ok(found)
     }
@@ -188,10 +187,8 @@ impl Catalog {
     pub fn last(&self, topic: Topic) -> Result<Option<Listing>, Stale> {
         let before = |listing: Listing| listing.topic < topic || listing.topic == topic && listing.index < self.end;
         for run in self.runs.iter().rev() {
-            let last = run.paged.reading(|| {
-                let number = run.listings.partition_point(&run.paged, before)?.checked_sub(1);
-                number.map(|number| run.listings.get(&run.paged, number)).transpose()
-            })?;
+            let last =
+                run.count_before(before)?.checked_sub(1).and_then(|number| run.from(number).next()).transpose()?;
             if let Some(listing) = last.filter(|listing| listing.topic == topic) {
                 return Ok(Some(listing));
             }
@@ -228,10 +225,8 @@ fn merge(directory: &Directory, runs: &[Arc<Run>], stamp: Hash) -> Result<Run> {
     let (start, end) = (runs[0].start, runs[runs.len() - 1].end);
     let stale = |Stale| Error::Check("a catalog is damaged".into());
     let mut draft = directory.draft(&Run::name(start, end))?;
-    let mut out = PagedWriter::new(|parts: &[&[u8]]| draft.write(parts));
+    let mut out = PagedWriter::new(|bytes: &[u8]| draft.write(&[bytes]));
     out.put(&(MAGIC, (start, stamp)))?;
-    // New checksums would bless a page that was checked long ago, and has been damaged since.
-    runs.iter().try_for_each(|run| run.paged.reading(|| Ok(()))).map_err(stale)?;
     for listing in runs.iter().map(|run| run.from(0)).kmerge_by(|one, other| one.as_ref().ok() < other.as_ref().ok()) {
         out.put(&listing.map_err(stale)?)?;
     }

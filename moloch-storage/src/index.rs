@@ -4,14 +4,13 @@ use moloch_core::{ChainId, wire};
 use moloch_mmr::Hash;
 
 use crate::{
-    paged::{self, Paged, Stale, Table},
+    paged::{self, Paged, Pages, Stale, Table},
+    segment_log::LOWEST_KEPT_LEVEL,
     summary::{Summary, Term},
     tables::{Lookup, Place, Tables},
 };
 
 const MAGIC: [u8; 14] = *b"moloch index\n\x01";
-/// Lower nodes of the log are hashed again from sixteen entries, which saves 60 bytes an event.
-pub(crate) const LOWEST_KEPT_LEVEL: u32 = 4;
 
 /// Ties an index to one state of one segment. Erasure always shortens a segment.
 #[derive(Clone, Copy, PartialEq)]
@@ -98,7 +97,7 @@ impl Index {
             postings.iter().try_for_each(|posting| out.put(&((posting >> 16) as u32, *posting as u16)))?;
             (LOWEST_KEPT_LEVEL..64).flat_map(|level| tables.log.completed(level)).try_for_each(|node| out.put(node))
         });
-        Index::open(paged.expect("writing to memory cannot fail")).expect("it was just written")
+        Index::open(paged).expect("it was just written")
     }
 
     pub fn name(start: u64) -> String {
@@ -110,7 +109,7 @@ impl Index {
     }
 
     pub fn reading<T>(&self, look: impl FnOnce(&dyn Lookup) -> Result<T, Stale>) -> Result<T, Stale> {
-        self.paged.reading(|| look(self))
+        look(&Reading { index: self, pages: self.paged.pages() })
     }
 
     pub fn file(&self) -> &[u8] {
@@ -118,27 +117,31 @@ impl Index {
     }
 }
 
-impl Lookup for Index {
+struct Reading<'a> {
+    index: &'a Index,
+    pages: Pages<'a>,
+}
+
+impl Lookup for Reading<'_> {
     fn summary(&self) -> Summary {
-        self.front.summary
+        self.index.front.summary
     }
 
     fn starting_before(&self, index: u64) -> Result<usize, Stale> {
-        self.places.partition_point(&self.paged, |place| place.first < index)
+        let Stamp { start, end, .. } = self.index.stamp();
+        self.index.places.interpolate(&self.pages, start..end, index, |place| place.first)
     }
 
     fn place(&self, number: usize) -> Result<Place, Stale> {
-        self.places.get(&self.paged, number)
+        self.index.places.get(&self.pages, number)
     }
 
     fn postings(&self, term: Term) -> Result<Vec<usize>, Stale> {
-        let mut numbers = Vec::new();
-        // Terms are hashes, and so are spread evenly.
-        let guess = ((u64::from(term.0) * self.postings.count as u64) >> 32) as usize;
+        let (postings, mut numbers) = (&self.index.postings, Vec::new());
         for at in
-            self.postings.partition_point_near(&self.paged, guess, |(other, _)| other < term.0)?..self.postings.count
+            postings.interpolate(&self.pages, 0..1 << 32, term.0.into(), |(other, _)| other.into())?..postings.count
         {
-            match self.postings.get(&self.paged, at)? {
+            match postings.get(&self.pages, at)? {
                 (other, number) if other == term.0 => numbers.push(number.into()),
                 _ => break,
             }
@@ -147,10 +150,10 @@ impl Lookup for Index {
     }
 
     fn node(&self, level: u32, index: u64) -> Result<Option<Hash>, Stale> {
-        let stamp = &self.front.stamp;
+        let stamp = &self.index.front.stamp;
         let lower: u64 = (LOWEST_KEPT_LEVEL..level).map(|level| stamp.nodes(level)).sum();
         (level >= LOWEST_KEPT_LEVEL)
-            .then(|| self.nodes.get(&self.paged, (lower + index - (stamp.start >> level)) as usize))
+            .then(|| self.index.nodes.get(&self.pages, (lower + index - (stamp.start >> level)) as usize))
             .transpose()
     }
 }

@@ -20,6 +20,7 @@ mod nodes;
 mod paged;
 mod rewrite;
 mod segment;
+mod segment_log;
 mod slots;
 mod store;
 mod summary;

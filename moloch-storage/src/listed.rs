@@ -13,7 +13,7 @@ use crate::{
     catalog::{Catalog, Listing, Segments, Topic},
     paged::Stale,
     store::Layers,
-    tables::Tables,
+    tables::{Tables, stream_end},
 };
 
 const SESSION_COPIES_TRIED: usize = 32;
@@ -49,23 +49,28 @@ impl Store {
     /// A stream's next position, and the hash of its last header.
     pub fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
         let (layers, topic) = (self.layers(), Topic::stream(writer, stream));
-        if let Some(end) = layers.open.tables.read().stream_ends.get(&topic) {
+        let tables = layers.open.tables.read();
+        let last = tables.listings.range(span_of(topic, 0)).next_back().copied();
+        if let Some(end) = last.and_then(|last| tables.stream_ends.get(&last.index)) {
             return Ok(Some(*end));
         }
-        let last = self
-            .in_catalog(&layers, |catalog| catalog.last(topic))?
-            .map(|last| self.listed_bundle(last))
-            .transpose()?;
-        Ok(last.map(|(_, last)| (last.header().end(), last.header().hash(self.trust.domains()))))
+        drop(tables);
+        let last =
+            last.map_or_else(|| self.in_catalog(&layers, |catalog| catalog.last(topic)), |last| Ok(Some(last)))?;
+        last.map(|last| Ok(stream_end(self.trust.domains(), &self.listed_bundle(last)?.1))).transpose()
     }
 
     /// At most `limit` sessions, from those opened at this index on. One that was opened twice comes twice.
     ///
     /// Those that are damaged are left out. A search then tests none of their events, and so still meets them.
-    pub fn sessions(&self, from: EventIndex, limit: usize) -> Result<Vec<(EventIndex, Session)>> {
+    pub fn sessions(
+        &self,
+        from: EventIndex,
+        limit: usize,
+    ) -> Result<impl Iterator<Item = Result<(EventIndex, Session)>>> {
         let sessions =
             self.listed(Topic::SESSIONS, from.0, limit)?.into_iter().map(|listing| self.listed_session(listing));
-        sessions.filter(|session| !matches!(session, Err(Error::Check(_)))).collect()
+        Ok(sessions.filter(|session| !matches!(session, Err(Error::Check(_)))))
     }
 
     /// A session, if the chain has it, from the first of its copies that is not damaged.

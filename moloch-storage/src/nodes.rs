@@ -2,10 +2,10 @@
 
 use std::{cell::RefCell, ops::Range, sync::Arc};
 
-use moloch_core::{BlockHeader, Bundle, Error, Result, TreeHead};
+use moloch_core::{BlockHeader, Bundle, Entry, Error, Result, TreeHead};
 use moloch_mmr::{Hash, Mmr, Nodes, Rfc6962};
 
-use crate::{Store, index::LOWEST_KEPT_LEVEL, store::Layers};
+use crate::{Store, segment_log::LOWEST_KEPT_LEVEL, store::Layers};
 
 /// The nodes of a store, for one proof.
 pub struct LogNodes<'a> {
@@ -33,12 +33,32 @@ impl Store {
     }
 }
 
+impl LogNodes<'_> {
+    /// The small subtree whose first leaf is this entry.
+    fn rebuild(&self, start: u64) -> Result<Mmr<Rfc6962>> {
+        let indexes = start..self.store.size().min(start + (1 << LOWEST_KEPT_LEVEL));
+        let tree = |entries: Vec<Entry>| {
+            let mut tree = Mmr::new(Rfc6962);
+            tree.extend(&entries.iter().map(|entry| entry.kind.leaf(&entry.hash)).collect::<Vec<_>>());
+            tree
+        };
+        // Its kept root vouches for these few ids, where a checksum would have all of their bundle's read.
+        if indexes.end - start == 1 << LOWEST_KEPT_LEVEL
+            && let Ok(unchecked) = self.store.entries_by(indexes.clone(), Bundle::unchecked_ids).map(tree)
+            && self.node(LOWEST_KEPT_LEVEL, start >> LOWEST_KEPT_LEVEL).is_ok_and(|kept| unchecked.root() == Some(kept))
+        {
+            return Ok(unchecked);
+        }
+        self.store.entries(indexes).map(tree)
+    }
+}
+
 impl Nodes for LogNodes<'_> {
     type Error = Error;
 
     fn node(&self, level: u32, index: u64) -> Result<Hash> {
         // The open segment has every peak, so damage to a closed one cannot reach a root that is about to be signed.
-        if let Ok(held) = self.layers.open.tables.read().log.node(level, index) {
+        if let Some(held) = self.layers.open.tables.read().log.node(level, index) {
             return Ok(held);
         }
         let (first, last) = (index << level, ((index + 1) << level) - 1);
@@ -49,11 +69,7 @@ impl Nodes for LogNodes<'_> {
         }
         let (start, mut rebuilt) = (first >> LOWEST_KEPT_LEVEL << LOWEST_KEPT_LEVEL, self.rebuilt.borrow_mut());
         if rebuilt.as_ref().is_none_or(|(held, _)| *held != start) {
-            let entries = self.store.entries(start..self.store.size().min(start + (1 << LOWEST_KEPT_LEVEL)))?;
-            rebuilt
-                .insert((start, Mmr::new(Rfc6962)))
-                .1
-                .extend(&entries.iter().map(|entry| entry.kind.leaf(&entry.hash)).collect::<Vec<_>>());
+            *rebuilt = Some((start, self.rebuild(start)?));
         }
         let node = rebuilt.as_ref().and_then(|(_, subtree)| subtree.node(level, index - (start >> level)).ok());
         node.ok_or_else(|| Error::Check(format!("the log does not reach entry {last}")))

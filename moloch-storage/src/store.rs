@@ -13,6 +13,7 @@ use moloch_core::{
     BlockFront, BlockHeader, Bundle, Entry, EntryKind, Error, EventIndex, LogSize, Result, Trust, codec::Malformed,
     describe_span,
 };
+use moloch_mmr::Hash;
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
@@ -168,6 +169,14 @@ impl Store {
 
     /// These entries, which must be in the log.
     pub fn entries(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        self.entries_by(indexes, Bundle::ids)
+    }
+
+    pub(crate) fn entries_by(
+        &self,
+        indexes: Range<u64>,
+        ids: fn(&Bundle) -> Result<&[Hash], Malformed>,
+    ) -> Result<Vec<Entry>> {
         let (layers, mut entries) = (self.layers(), Vec::with_capacity((indexes.end - indexes.start) as usize));
         for segment in layers.holding(indexes.start)..=layers.holding(indexes.end.saturating_sub(1)) {
             for located in self.locate(&layers, segment, |lookup| {
@@ -176,7 +185,7 @@ impl Store {
                 let (next, own) = (indexes.start + entries.len() as u64, located.indexes());
                 if own.contains(&next) {
                     let bundle = located.bundle()?;
-                    let ids = &bundle.ids().map_err(|why| located.damaged(why))?
+                    let ids = &ids(&bundle).map_err(|why| located.damaged(why))?
                         [(next - own.start) as usize..(own.end.min(indexes.end) - own.start) as usize];
                     entries.extend(ids.iter().map(|hash| Entry { kind: bundle.header().origin.kind, hash: *hash }));
                 }

@@ -7,14 +7,22 @@ use std::{
 
 use bytes::Bytes;
 use moloch_core::{BlockFront, BlockHeader, Bundle, ChainId, Domains, EntryKind, Field, Result, wire};
-use moloch_mmr::{Hash, Mmr, Nodes, Rfc6962};
+use moloch_mmr::Hash;
 
 use crate::{
     Preamble, SegmentFile,
     catalog::{Listing, Topic},
     paged::Stale,
+    segment_log::SegmentLog,
     summary::{Summary, Term, Want},
 };
+
+/// A stream's next position, and the hash of its last header.
+pub(crate) type StreamEnd = (u64, Hash);
+
+pub(crate) fn stream_end(domains: &Domains, last: &Bundle) -> StreamEnd {
+    (last.header().end(), last.header().hash(domains))
+}
 
 /// Where a bundle lies in its segment.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +96,7 @@ pub(crate) struct Tables {
     /// The length of the preamble and the blocks so far.
     pub length: usize,
     pub last: Option<BlockHeader>,
-    pub log: Mmr<Rfc6962>,
+    pub log: SegmentLog,
     pub summary: Summary,
     pub places: Vec<Place>,
     /// How many of those have their summaries and postings. Opening a chain leaves that to the first search that needs it.
@@ -96,8 +104,9 @@ pub(crate) struct Tables {
     /// Each term, with the number of a bundle that has it, in the order of the bundles.
     pub postings: Vec<(Term, u16)>,
     pub listings: BTreeSet<Listing>,
-    /// Each stream's next position and last hash, so that appending reads nothing back from the disk.
-    pub stream_ends: BTreeMap<Topic, (u64, Hash)>,
+    /// Where each bundle that this process wrote leaves its stream, by its first index, so that appending reads
+    /// nothing back from the disk.
+    pub stream_ends: BTreeMap<u64, StreamEnd>,
 }
 
 /// What one block adds to the tables. It is worked out first, so that readers wait only for it to be added.
@@ -108,7 +117,7 @@ pub(crate) struct Derived {
     places: Vec<Place>,
     summaries: Vec<(Summary, Vec<Term>)>,
     listings: Vec<Listing>,
-    stream_ends: Vec<(Topic, (u64, Hash))>,
+    stream_ends: Vec<(u64, StreamEnd)>,
 }
 
 impl Derived {
@@ -121,7 +130,8 @@ impl Derived {
         bundles: &[Bundle],
     ) -> Result<Derived> {
         let (offset, acts_before) = (tables.length, tables.last.map_or(0, |last| last.acts));
-        let leaves = Vec::with_capacity(front.header.count as usize + 1);
+        let next_leaf = tables.log.next_leaf();
+        let leaves = Vec::with_capacity(front.header.size().0.saturating_sub(next_leaf) as usize);
         let mut derived = Derived {
             header: front.header,
             bytes: front.block_bytes(),
@@ -136,11 +146,10 @@ impl Derived {
                 file.damaged(offset + span.start, format!("{}: {why}", moloch_core::describe_span(indexes.clone())))
             };
             let (header, first) = (bundle.header(), indexes.start);
-            derived.leaves.extend(bundle.ids().map_err(damaged)?.iter().map(|id| header.origin.kind.leaf(id)));
+            let unhashed = bundle.ids().map_err(damaged)?.iter().skip(next_leaf.saturating_sub(first) as usize);
+            derived.leaves.extend(unhashed.map(|id| header.origin.kind.leaf(id)));
             let mut list = |topic: Topic, ordinal| derived.listings.push(Listing { topic, ordinal, index: first });
-            let stream = Topic::stream(header.writer, header.origin.stream);
-            list(stream, header.origin.position);
-            derived.stream_ends.push((stream, (header.end(), header.hash(domains))));
+            list(Topic::stream(header.writer, header.origin.stream), header.origin.position);
             if header.opens_session {
                 list(Topic::session(header.origin.session), 0);
                 list(Topic::SESSIONS, first);
@@ -153,25 +162,27 @@ impl Derived {
             let (count, summary) = (bundle.count() as u16, Summary::unknown(header.origin.kind));
             derived.places.push(Place { first, count, offset, length, block_offset, summary });
         }
-        derived.leaves.push(front.header.leaf(domains));
+        derived.leaves.extend((next_leaf <= front.header.index().0).then(|| front.header.leaf(domains)));
         Ok(derived)
     }
 
-    /// Adds the summaries now, for bundles that are in memory and will not be in the page cache.
-    pub fn summarised(self, bundles: &[Bundle]) -> Derived {
-        Derived { summaries: bundles.iter().map(Summary::of).collect(), ..self }
+    /// Adds what is otherwise read when needed, for bundles that are in memory and will not be in the page cache.
+    pub fn in_full(self, domains: &Domains, bundles: &[Bundle]) -> Derived {
+        let ends = self.places.iter().zip(bundles).map(|(place, bundle)| (place.first, stream_end(domains, bundle)));
+        Derived { summaries: bundles.iter().map(Summary::of).collect(), stream_ends: ends.collect(), ..self }
     }
 }
 
 impl Tables {
-    pub fn new(preamble: &Preamble, length: usize) -> Tables {
+    /// The entries that the `saved` nodes cover will not be hashed.
+    pub fn new(preamble: &Preamble, length: usize, saved: &[Hash]) -> Tables {
         let (places, postings, listings, stream_ends) = Default::default();
         Tables {
             chain: preamble.chain,
             start: preamble.start(),
             length,
             last: preamble.previous,
-            log: preamble.log(),
+            log: SegmentLog::new(preamble, saved),
             summary: Summary::NOTHING,
             places,
             summarised: 0,
@@ -184,7 +195,7 @@ impl Tables {
     /// Reads a closed segment, which must end at the index `end`.
     pub fn read(domains: &Domains, file: &SegmentFile, bytes: &Bytes, end: u64) -> Result<Tables> {
         let (preamble, length) = file.preamble(domains.chain, bytes)?;
-        let mut tables = Tables::new(&preamble, length);
+        let mut tables = Tables::new(&preamble, length, &[]);
         while tables.size() < end {
             if tables.length == bytes.len() {
                 return Err(
@@ -204,7 +215,7 @@ impl Tables {
 
     /// The size of the log at the end of the blocks so far.
     pub fn size(&self) -> u64 {
-        self.log.size()
+        self.last.map_or(0, |last| last.size().0)
     }
 
     pub fn add(&mut self, derived: Derived) {
@@ -237,7 +248,7 @@ impl Tables {
 
     /// The preamble of the segment that would follow.
     pub fn next_preamble(&self) -> Preamble {
-        Preamble { chain: self.chain, previous: self.last, peaks: self.log.peaks().collect() }
+        Preamble { chain: self.chain, previous: self.last, peaks: self.log.peaks() }
     }
 }
 
@@ -260,6 +271,6 @@ impl Lookup for Tables {
     }
 
     fn node(&self, level: u32, index: u64) -> Result<Option<Hash>, Stale> {
-        Ok(self.log.node(level, index).ok())
+        Ok(self.log.node(level, index))
     }
 }

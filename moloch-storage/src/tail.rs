@@ -5,7 +5,8 @@
 use std::{fs::File, os::unix::fs::MetadataExt, sync::Arc};
 
 use bytes::Bytes;
-use moloch_core::{Block, BlockFront, Bundle, Error, LogSize, Result, Trust, limits::MAX_BLOCK_BYTES};
+use moloch_core::{Block, BlockFront, Bundle, Error, LogSize, Result, TreeHead, Trust, limits::MAX_BLOCK_BYTES};
+use moloch_mmr::Hash;
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
     closed::Closed,
     index::Index,
     mapping,
+    segment_log::SavedNodes,
     store::{Layers, Open},
     tables::{Derived, Tables},
 };
@@ -50,6 +52,7 @@ pub struct Appender {
     limits: Limits,
     lock: Option<Arc<File>>,
     writing: Option<DiskFile>,
+    saved: SavedNodes,
 }
 
 /// The right to append, which one process has at a time.
@@ -90,13 +93,36 @@ impl Appender {
 
     /// Opens a directory and reads it up to `size`, for which a checkpoint vouches.
     pub fn open(directory: Directory, trust: Arc<Trust>, size: LogSize, limits: Limits) -> Result<Appender> {
+        Appender::read(directory, trust, size, limits, None)
+    }
+
+    /// The same, and sooner, if the nodes that were saved lead to the checkpoint's root.
+    pub fn open_at(directory: Directory, trust: Arc<Trust>, head: &TreeHead, limits: Limits) -> Result<Appender> {
+        let quick =
+            Appender::read(directory.clone(), trust.clone(), head.size, limits, Some(&SavedNodes::new(&directory)));
+        match quick {
+            Ok(quick) if quick.store.layers().open.tables.read().log.root() == Some(head.root) => Ok(quick),
+            _ => Appender::open(directory, trust, head.size, limits),
+        }
+    }
+
+    fn read(
+        directory: Directory,
+        trust: Arc<Trust>,
+        size: LogSize,
+        limits: Limits,
+        saved: Option<&SavedNodes>,
+    ) -> Result<Appender> {
         let listed = SegmentFile::list(&directory)?.into_iter();
         let mut files: Vec<_> = listed.filter(|file| file.start < size.0.max(1)).map(Arc::new).collect();
         let closed = files.windows(2).map(|pair| Closed::new(pair[0].clone(), pair[1].start)).collect();
-        let open = open_segment(&trust, files.pop().expect("the first is always listed"))?;
+        let last = files.pop().expect("the first is always listed");
+        let nodes = saved.map(|saved| saved.load(last.start..size.0)).unwrap_or_default();
+        let open = open_segment(&trust, last, &nodes)?;
         let layers = RwLock::new(Arc::new(Layers { closed, open, catalog: Mutex::new(None) }));
+        let saved = SavedNodes::new(&directory);
         let store = Arc::new(Store { directory, trust, layers, mapped: Mutex::default() });
-        let mut appender = Appender { store, limits, lock: None, writing: None };
+        let mut appender = Appender { store, limits, lock: None, writing: None, saved };
         appender.read_up_to(size).map(|()| appender)
     }
 
@@ -253,7 +279,7 @@ impl Appender {
         let front = BlockFront::parse(&pieces[0]).expect("a validated block has a sound front");
         let derived =
             Derived::new(store.trust.domains(), &layers.open.file, &layers.open.tables.read(), &front, bundles)?
-                .summarised(bundles);
+                .in_full(store.trust.domains(), bundles);
 
         let (file, parts) = (self.writing(&layers)?, pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>());
         let halted =
@@ -270,6 +296,7 @@ impl Appender {
         // A crash here may lose this block, but nobody has heard of it yet.
         store.directory.perform(Operation::Sync(file)).map_err(halted)?;
         layers.open.tables.write().add(derived);
+        self.saved.save_if_due(layers.open.file.start, first..block.header.size().0, &layers.open.tables.read().log);
         Ok(())
     }
 
@@ -317,7 +344,7 @@ impl Appender {
         next: SegmentFile,
         catalog: Option<Arc<crate::catalog::Catalog>>,
     ) -> Result<()> {
-        let open = open_segment(&self.store.trust, Arc::new(next))?;
+        let open = open_segment(&self.store.trust, Arc::new(next), &[])?;
         if open.tables.read().next_preamble() != layers.open.tables.read().next_preamble() {
             return Err(open.file.damaged(0, "it does not continue the segment before it"));
         }
@@ -335,9 +362,9 @@ fn position(layers: &Layers) -> (usize, u64) {
     (tables.length, tables.size())
 }
 
-fn open_segment(trust: &Trust, file: Arc<SegmentFile>) -> Result<Open> {
+fn open_segment(trust: &Trust, file: Arc<SegmentFile>, saved: &[Hash]) -> Result<Open> {
     let (preamble, length) = file.preamble(trust.chain(), &file.map()?)?;
     let handle = File::open(&file.path).map_err(Error::io(&file.path))?;
     let map = mapping::map_file(&handle, MAPPED_BYTES).map_err(Error::io(&file.path))?;
-    Ok(Open { file, handle, map, tables: RwLock::new(Tables::new(&preamble, length)) })
+    Ok(Open { file, handle, map, tables: RwLock::new(Tables::new(&preamble, length, saved)) })
 }

@@ -20,6 +20,7 @@ mod member_faults;
 mod members;
 mod mempool;
 mod model;
+mod opening;
 mod policies;
 mod precedents;
 mod proofs;

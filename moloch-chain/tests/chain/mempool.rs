@@ -48,3 +48,28 @@ fn threads_neither_pass_the_bound_nor_lose_a_bundle() {
     taken.sort();
     assert_eq!((taken, pool.used_bytes()), (admitted.concat(), 0));
 }
+
+#[test]
+fn early_bundles_never_take_the_room_of_those_that_they_wait_for() {
+    let fixture = Fixture::new();
+    let key = fixture.key(Role::Writer);
+    let author = Author::new(&fixture, &key, "default");
+    let first = author.bundle(None, &events(0..1));
+    let early = author.bundle(Some(&first), &[Event::new("large").metadata(vec![7; limits::MAX_METADATA_BYTES])]);
+    let submit = |bundle| fixture.chain.submit(bundle, LogSize(0)).map(drop);
+    let waiting = || fixture.chain.status().unwrap().waiting_bytes;
+    thread::scope(|scope| {
+        // Together they are more than the pool holds.
+        let copies = [&early; 30].map(|early| {
+            let (before, copy) = (waiting(), scope.spawn(move || submit(early)));
+            while !copy.is_finished() && waiting() == before {
+                thread::yield_now();
+            }
+            copy
+        });
+        for outcome in copies.map(|copy| copy.join().unwrap()) {
+            assert!(matches!(outcome, Err(Error::Refused(Refusal::OutOfOrder))), "{outcome:?}");
+        }
+    });
+    submit(&first).and_then(|()| submit(&early)).unwrap();
+}

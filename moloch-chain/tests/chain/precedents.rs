@@ -59,14 +59,18 @@ fn a_bit_that_flips_in_memory_before_signing_is_never_signed() {
     }
 }
 
-/// Changes the content of a derived file of one page, and gives it a checksum that holds.
+/// Changes the content of a derived file, and gives its page a checksum that holds.
 fn forge_page(path: &Path, old: &[u8]) {
+    const CONTENT_BYTES: usize = 256;
     let mut bytes = fs::read(path).unwrap();
-    let length = u64::from_be_bytes(*bytes.last_chunk().unwrap()) as usize;
-    let at = memchr::memmem::find(&bytes[..length], old).unwrap();
-    bytes[at + old.len() - 1] ^= 1;
-    let checksum = crc32fast::hash(&bytes[..length]).to_be_bytes();
-    bytes[length..length + 4].copy_from_slice(&checksum);
+    let pages = bytes.as_chunks_mut::<{ CONTENT_BYTES + 4 }>().0;
+    let content: Vec<u8> = pages.iter().flat_map(|page| &page[..CONTENT_BYTES]).copied().collect();
+    let at = memchr::memmem::find(&content, old).unwrap() + old.len() - 1;
+    let (page, checksum) = pages[at / CONTENT_BYTES].split_at_mut(CONTENT_BYTES);
+    page[at % CONTENT_BYTES] ^= 1;
+    let mut hasher = crc32fast::Hasher::new_with_initial((at / CONTENT_BYTES) as u32);
+    hasher.update(page);
+    checksum.copy_from_slice(&hasher.finalize().to_be_bytes());
     fs::write(path, bytes).unwrap();
 }
 
