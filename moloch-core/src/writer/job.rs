@@ -14,12 +14,14 @@ use std::{
 use moloch_crypto::Hash;
 use parking_lot::Mutex;
 
-use super::slot::Slot;
+use super::{slot::Slot, turns::Turn};
 use crate::{Batch, BundleReceipt, Client, Error, Key, Refusal, Result, Sealer, SessionId, StreamId};
 
 const SESSION_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// Each further attempt takes another change of policy or a lost bundle, so this is reached only with a lying node.
 const MAX_ATTEMPTS: usize = 8;
+/// A smaller batch is sealed sooner than it would get a turn.
+const TURN_BYTES: usize = 128 << 10;
 
 pub(super) type Outcome = Slot<Result<Arc<BundleReceipt>>>;
 
@@ -160,7 +162,9 @@ impl Job {
 
     fn attempt(&self, sealing: &Sealing) -> Result<(Signed, BundleReceipt)> {
         let (session, domains) = (sealing.session()?, sealing.client.domains());
+        let turn = (self.batch.bytes() >= TURN_BYTES).then(Turn::wait);
         let sealed = session.sealer.seal(domains, self.progress.id, self.position, &self.batch);
+        drop(turn);
         let careful = self.position <= self.progress.careful_until.load(SeqCst);
         let previous = if careful { self.previous.landed.wait() } else { self.previous.signed.wait() }.clone()?;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use moloch_crypto::Domain;
 
-use super::{Outcome, Pending, Tail, WINDOW, Writer};
+use super::{Pending, Writer, job::Tail};
 use crate::{
     Batch, Error, Event, EventIndex, Receipt, Refusal, Result, Scalar, StreamBundle, StreamId, codec::Wire,
     limits::MAX_CURSOR_BYTES,
@@ -34,14 +34,14 @@ impl Writer {
     /// A hash for one purpose that only this writer, under any of its keys, can compute.
     pub fn private_hash(&self, purpose: &str) -> Domain {
         let context = (self.client().trust().chain(), purpose.to_owned()).encode();
-        self.0.0.sealing.key.stream_secret().domain("moloch v1 writer hash", &context)
+        self.0.sealing.key.stream_secret().domain("moloch v1 writer hash", &context)
     }
 
     /// Opens the stream of this name, which may be new. The chain does not learn the name.
     pub fn stream(&self, name: &[u8]) -> Result<Stream> {
         let id = StreamId(*self.private_hash("stream").hash(name).first_chunk().expect("a hash is longer than the id"));
         let client = self.client();
-        let holder = client.view().governance.in_force(self.0.0.sealing.key.public())?.holder;
+        let holder = client.view().governance.in_force(self.0.sealing.key.public())?.holder;
         let landed = client.stream(holder, id)?;
         let tail = landed.last().map_or_else(
             || Tail::start(id),
@@ -117,13 +117,9 @@ impl Stream {
     /// # Panics
     /// If the batch is empty, or the cursor longer than [`MAX_CURSOR_BYTES`].
     pub fn send(&mut self, batch: Batch, cursor: &[u8]) -> Pending {
-        assert!(!batch.is_empty() && cursor.len() <= MAX_CURSOR_BYTES, "a bundle has events, and a short cursor");
-        let (outcome, offset) = (Arc::<Outcome>::default(), batch.len() - 1);
-        let shared = &self.writer.0.0;
-        let mut state = shared.when(|state| state.in_flight < WINDOW);
-        state.in_flight += 1;
-        shared.enqueue(&mut state, self.tail.extend(batch, cursor.to_vec(), outcome.clone()));
-        Pending { outcome, offset, listener: None }
+        assert!(cursor.len() <= MAX_CURSOR_BYTES, "a bundle has a short cursor");
+        self.writer
+            .send(batch, |window, batch, outcome| window.push_job(self.tail.extend(batch, cursor.to_vec(), outcome)))
     }
 
     /// Appends the `rest`, and gives the receipts of the stream's first event and its last.
