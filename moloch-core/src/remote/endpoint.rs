@@ -8,9 +8,13 @@ use ureq::{
     http::Uri,
     tls::{Certificate, RootCerts, TlsConfig},
     typestate::WithBody,
+    unversioned::{
+        resolver::DefaultResolver,
+        transport::{Connector, DefaultConnector},
+    },
 };
 
-use super::api;
+use super::{api, whole_requests::WholeRequests};
 use crate::{Error, Result};
 
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
@@ -57,7 +61,9 @@ impl Endpoint {
             .max_redirects(0)
             .http_status_as_error(false)
             .user_agent(concat!("moloch/", env!("CARGO_PKG_VERSION")));
-        Ok(Endpoint { url: url.trim_end_matches('/').to_owned(), agent: config.build().new_agent() })
+        let connector = DefaultConnector::new().chain(WholeRequests);
+        let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+        Ok(Endpoint { url: url.trim_end_matches('/').to_owned(), agent })
     }
 
     /// The URL.

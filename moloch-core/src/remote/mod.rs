@@ -6,6 +6,7 @@
 pub mod api;
 mod bearer;
 mod endpoint;
+mod whole_requests;
 mod witness;
 
 use std::{

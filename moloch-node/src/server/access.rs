@@ -56,7 +56,7 @@ mod tests {
         net::Front,
     };
 
-    #[tokio::test]
+    #[tokio::test(flavor = "multi_thread")]
     async fn beyond_loopback_the_log_takes_a_key_and_metrics_are_closed_unless_public() {
         let directory = tempfile::tempdir().unwrap();
         let chain = Chain::open_or_init(directory.path()).unwrap();

@@ -17,10 +17,10 @@ use moloch_core::{
     limits::MAX_BUNDLE_BYTES,
     remote::api::{self, MEDIA_TYPE, Route},
 };
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{sync::Semaphore, task::block_in_place, time::timeout};
 
 use super::Node;
-use crate::net::{Access, Fault, Operation, Routes, blocking};
+use crate::net::{Access, Fault, Operation, Routes};
 
 /// Room for a search with the most ranges, and a token for each of some 100,000 sessions.
 const MAX_QUESTION_BYTES: usize = 8 << 20;
@@ -31,14 +31,14 @@ const FOLLOW_STEP: Duration = Duration::from_millis(200);
 
 /// How many requests of each kind are worked on at once. Each takes a thread, and none can starve another kind.
 pub(super) struct Turns {
-    writes: Arc<Semaphore>,
-    pub reads: Arc<Semaphore>,
-    heads: Arc<Semaphore>,
+    writes: Semaphore,
+    pub reads: Semaphore,
+    heads: Semaphore,
 }
 
 impl Default for Turns {
     fn default() -> Turns {
-        let [writes, reads, heads] = [256, 16, 256].map(|turns| Arc::new(Semaphore::new(turns)));
+        let [writes, reads, heads] = [256, 16, 256].map(Semaphore::new);
         Turns { writes, reads, heads }
     }
 }
@@ -108,16 +108,18 @@ async fn submit(State(node): State<Arc<Node>>, RawQuery(query): RawQuery, body: 
 
 impl Node {
     /// Does work that blocks once it has a turn, which it keeps until the work ends.
-    pub(super) async fn in_turn<T: Send + 'static>(
-        self: &Arc<Node>,
-        turns: &Arc<Semaphore>,
-        work: impl FnOnce(&Node) -> Result<T, Fault> + Send + 'static,
+    ///
+    /// The work stays on this thread, and the other connections move. Handing it over and back would take longer than
+    /// most reads do.
+    pub(super) async fn in_turn<T>(
+        &self,
+        turns: &Semaphore,
+        work: impl FnOnce(&Node) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let Ok(Ok(turn)) = timeout(QUEUE_TIME, turns.clone().acquire_owned()).await else {
+        let Ok(Ok(_turn)) = timeout(QUEUE_TIME, turns.acquire()).await else {
             return Err(Fault::unavailable("the node is too busy"));
         };
-        let node = self.clone();
-        blocking(move || work(&node).inspect(|_| drop(turn))).await
+        block_in_place(|| work(self))
     }
 
     fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
