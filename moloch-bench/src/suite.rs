@@ -2,7 +2,7 @@
 //!
 //! A benchmark's name says how much one iteration does: `lone` is one event, and `batch` is [`BATCH`] in one bundle.
 
-use std::{borrow::Cow, ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use criterion::{BenchmarkGroup, Criterion, Throughput, measurement::WallTime};
 use moloch_core::{
@@ -64,14 +64,11 @@ impl Shape {
         let events = Events::default();
         let event = |number| {
             let record = record(number);
-            let Event { time, kind, actor, resource, outcome, attributes, metadata } = events.of(number, &record);
-            let (attributes, metadata) = match self {
-                Shape::Small => (Vec::new(), &metadata[..SMALL_METADATA_BYTES]),
-                Shape::Record => (attributes, &metadata[..]),
-            };
-            let attributes = attributes.into_iter().map(|(name, value)| (owned(name), value.into_owned())).collect();
-            let (kind, actor, resource) = (owned(kind), actor.map(owned), resource.map(owned));
-            Event { time, kind, actor, resource, outcome, attributes, metadata: metadata.to_vec().into() }
+            let mut event = events.of(number, &record);
+            if let Shape::Small = self {
+                (event.attributes, event.metadata) = (Vec::new(), record.as_bytes()[..SMALL_METADATA_BYTES].into());
+            }
+            event.into_owned()
         };
         numbers.map(event).collect()
     }
@@ -80,10 +77,6 @@ impl Shape {
     pub fn batch(self, count: u64) -> Batch {
         batch_of(&self.events(0..count))
     }
-}
-
-fn owned(text: Cow<'_, str>) -> Cow<'static, str> {
-    text.into_owned().into()
 }
 
 /// Packs events for sealing.

@@ -130,6 +130,20 @@ impl<'a> Event<'a> {
         Event { metadata: metadata.into(), ..self }
     }
 
+    /// The same event, borrowing nothing.
+    pub fn into_owned(self) -> Event<'static> {
+        let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
+        Event {
+            time: self.time,
+            kind: own(self.kind),
+            actor: self.actor.map(own),
+            resource: self.resource.map(own),
+            outcome: self.outcome,
+            attributes: self.attributes.into_iter().map(|(name, value)| (own(name), value.into_owned())).collect(),
+            metadata: self.metadata.into_owned().into(),
+        }
+    }
+
     /// Checks the event against the [limits](crate::limits), as recording it will.
     pub fn check(&self) -> Result<(), InvalidEvent> {
         let within = |field, bytes, limit| match bytes <= limit {

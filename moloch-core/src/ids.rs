@@ -48,9 +48,7 @@ macro_rules! names {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let mut digits = [0; 2 * $bytes];
-                hex::encode_to_slice(self.0, &mut digits).expect("two digits a byte");
-                f.pad(str::from_utf8(&digits).expect("digits are ASCII"))
+                f.pad(hex::Buffer::<$bytes>::new().format(&self.0))
             }
         }
 

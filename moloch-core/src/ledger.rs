@@ -128,7 +128,7 @@ pub struct Condition {
     pub subject: Subject,
     /// The value, for events that have the subject in the clear. Left out where it would give a sealed value away.
     pub value: Option<Value<'static>>,
-    /// The value's token in each session that tags the subject, by ascending id.
+    /// The value's token in each session that tags the subject.
     pub tokens: Vec<(SessionId, Hash)>,
 }
 wire!(struct Condition { subject, value, tokens });

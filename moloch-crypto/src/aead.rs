@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The length of the tag at the end of a box.
-pub const TAG_BYTES: usize = 16;
+pub(crate) const TAG_BYTES: usize = 16;
 
 /// Turns the plaintext at `buffer[start..]` into a box: padded, encrypted, then the tag. Never use `key` again.
 pub fn seal(key: &[u8; 32], buffer: &mut Vec<u8>, start: usize) {

@@ -163,7 +163,7 @@ impl fmt::Debug for Domain {
 }
 
 /// The length of `bytes` once [padded](pad), when `reserved` more bytes will follow.
-pub const fn padded_bytes(bytes: usize, reserved: usize) -> usize {
+const fn padded_bytes(bytes: usize, reserved: usize) -> usize {
     (bytes + 1 + reserved).next_multiple_of(BLOCK_LEN)
 }
 

@@ -33,12 +33,13 @@ impl Tagger {
     /// Calls `each` with the position and [tag](Self::tag) of every nonce, at a fraction of the cost.
     #[inline]
     pub fn scan(&self, nonces: &[Nonce], mut each: impl FnMut(usize, Tag)) {
-        const STEP: usize = 256;
-        let mut blocks = [[0; 16]; STEP];
+        const STEP: usize = 1024;
+        let mut blocks = vec![[0; 16]; STEP.min(nonces.len())];
         for (step, nonces) in nonces.chunks(STEP).enumerate() {
             let blocks = &mut blocks[..nonces.len()];
-            blocks.copy_from_slice(nonces);
-            self.0.encrypt_blocks(Array::cast_slice_from_core_mut(blocks));
+            let encrypted =
+                self.0.encrypt_blocks_b2b(Array::cast_slice_from_core(nonces), Array::cast_slice_from_core_mut(blocks));
+            encrypted.expect("there is a block for each nonce");
             for (at, block) in blocks.iter().enumerate() {
                 each(step * STEP + at, [block[0], block[1], block[2], block[3]]);
             }
@@ -58,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_scan_gives_each_nonces_tag() {
-        let (tagger, nonces) = (Tagger::new(&[7; 32]), (0..700u128).map(u128::to_le_bytes).collect::<Vec<_>>());
+        let (tagger, nonces) = (Tagger::new(&[7; 32]), (0..2700u128).map(u128::to_le_bytes).collect::<Vec<_>>());
         let mut scanned = Vec::new();
         tagger.scan(&nonces, |at, tag| scanned.push((at, tag)));
         assert_eq!(scanned, nonces.iter().map(|nonce| tagger.tag(nonce)).enumerate().collect::<Vec<_>>());

@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::{
     Report,
-    bundles::{Sound, bodiless, check_bundle, check_links, check_signed, removed_without_order, unordered},
+    bundles::{Sound, bodiless, check_bundles, check_links, check_signed, removed_without_order, unordered},
     in_block, merge_spans,
 };
 use crate::rules::{BlockBuilder, Changes, after_act};
@@ -146,8 +146,9 @@ impl<'a> Auditor<'a> {
         let window = std::mem::take(&mut self.window);
         self.window_bytes = 0;
         let all: Vec<&(Range<u64>, bytes::Bytes)> = window.iter().flat_map(|(block, _)| &block.bundles).collect();
+        let groups = all.par_chunks(all.len().div_ceil(8 * rayon::current_num_threads()).max(1));
         let mut checked: Vec<Result<Sound, String>> =
-            all.par_iter().map(|(indexes, bytes)| check_bundle(self.domains, indexes, bytes)).collect();
+            groups.flat_map_iter(|group| check_bundles(self.domains, group)).collect();
         // Past a damaged act, its keys are unknown, and their signatures cannot be judged.
         let knows_keys =
             |first: &Block| match self.previous.filter(|previous| previous.size().0 == first.header.first.0) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use moloch_core::{Block, BlockHeader, Bundle, CheckedBundle, Domains, Governance, describe_span};
+use moloch_core::{Block, BlockHeader, Bundle, CheckedBundle, Domains, Governance, codec::Malformed, describe_span};
 use moloch_mmr::{Hash, inclusion};
 
 use crate::rules::check_signatures;
@@ -11,23 +11,33 @@ use crate::rules::check_signatures;
 /// A sound bundle, and its leaves.
 pub(super) type Sound = (CheckedBundle, Vec<Hash>);
 
-/// Checks one bundle's bytes, and names as few events as it can for what is wrong.
-pub(super) fn check_bundle(domains: &Domains, indexes: &Range<u64>, bytes: &Bytes) -> Result<Sound, String> {
-    let whole = |why: &dyn std::fmt::Display| format!("{}: {why}", describe_span(indexes.clone()));
-    let bundle = Bundle::parse(bytes.clone()).map_err(|why| whole(&why))?;
-    if bundle.count() as u64 != indexes.end - indexes.start {
-        return Err(whole(&"its block counts it wrongly"));
-    }
-    let checked = bundle.clone().check_structure(domains).map_err(|why| match bundle.sound_part(domains) {
-        Ok((_, lost)) if !lost.is_empty() => {
-            let spans = inclusion::ranges(lost.iter().map(|offset| indexes.start + u64::from(*offset)));
-            let spans: Vec<String> = spans.into_iter().map(describe_span).collect();
-            format!("{}: the stored bytes are not what the writer signed", spans.join(", "))
-        }
-        _ => whole(&why),
-    })?;
-    let ids = bundle.unchecked_ids().expect("its structure was checked");
-    Ok((checked, ids.iter().map(|id| bundle.header().origin.kind.leaf(id)).collect()))
+/// Checks the bytes of bundles with these indexes, and names as few events as it can for what is wrong with each.
+pub(super) fn check_bundles(domains: &Domains, stored: &[&(Range<u64>, Bytes)]) -> Vec<Result<Sound, String>> {
+    let parse = |(indexes, bytes): &&(Range<u64>, Bytes)| {
+        let bundle = Bundle::parse(bytes.clone())?;
+        Malformed::unless(bundle.count() as u64 == indexes.end - indexes.start, "its block counts it wrongly")
+            .map(|()| bundle)
+    };
+    let parsed: Vec<Result<Bundle, Malformed>> = stored.iter().map(parse).collect();
+    let mut verdicts = Bundle::check_structures(parsed.iter().flatten().cloned().collect(), domains).into_iter();
+    let judge = |((indexes, _), parsed): (&&(Range<u64>, Bytes), Result<Bundle, Malformed>)| {
+        let whole = |why| format!("{}: {why}", describe_span(indexes.clone()));
+        let bundle = parsed.map_err(whole)?;
+        let checked = verdicts.next().expect("each that parses has a verdict");
+        let checked =
+            checked.map_err(|why| name_altered(domains, indexes.start, &bundle).unwrap_or_else(|| whole(why)))?;
+        let ids = bundle.unchecked_ids().expect("its structure was checked");
+        Ok((checked, ids.iter().map(|id| bundle.header().origin.kind.leaf(id)).collect()))
+    };
+    stored.iter().zip(parsed).map(judge).collect()
+}
+
+/// Names the events that make a bundle unsound, if the rest of it is sound.
+fn name_altered(domains: &Domains, first: u64, bundle: &Bundle) -> Option<String> {
+    let (_, lost) = bundle.sound_part(domains).ok().filter(|(_, lost)| !lost.is_empty())?;
+    let spans = inclusion::ranges(lost.iter().map(|offset| first + u64::from(*offset)));
+    let spans: Vec<String> = spans.into_iter().map(describe_span).collect();
+    Some(format!("{}: the stored bytes are not what the writer signed", spans.join(", ")))
 }
 
 /// Checks the signatures of the sound ones among these bundles, which have these indexes.
@@ -88,8 +98,7 @@ pub(crate) fn check_block(
     previous: Option<&BlockHeader>,
     block: &Block,
 ) -> Result<Vec<Hash>, Vec<String>> {
-    let mut checked: Vec<_> =
-        block.bundles.iter().map(|(indexes, bytes)| check_bundle(domains, indexes, bytes)).collect();
+    let mut checked = check_bundles(domains, &Vec::from_iter(&block.bundles));
     check_signed(governance, &mut checked, block.bundles.iter().map(|(indexes, _)| indexes));
     let (mut leaves, mut faults) =
         (Vec::new(), Vec::from_iter(check_links(domains, previous, &block.header, &checked)));

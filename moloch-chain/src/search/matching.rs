@@ -3,11 +3,12 @@
 //! An event is left out only if a test that can be made here fails: on a public value, or on a tag whose token the
 //! reader has sent. Every column that decides is checked against its checksum first.
 
+use foldhash::HashMap;
 use moloch_core::{
-    Bundle, Column, Condition, Domains, EntryKind, Field, Governance, Rows, Scalar, ScalarTags, Search, Time,
-    codec::Malformed,
+    Bundle, Column, Condition, Domains, EntryKind, Field, Governance, Rows, Scalar, ScalarTags, Search, SessionId,
+    Time, codec::Malformed,
 };
-use moloch_crypto::tag::Tagger;
+use moloch_crypto::{Hash, tag::Tagger};
 use moloch_mmr::inclusion::within;
 
 /// With more hits than this, a page may well end among them, so their excerpt waits.
@@ -25,9 +26,25 @@ pub(super) struct Matcher<'a> {
     pub search: &'a Search,
     pub domains: &'a Domains,
     pub governance: &'a Governance,
+    /// For each condition, its token in each session.
+    tokens: Vec<HashMap<SessionId, &'a Hash>>,
 }
 
-impl Matcher<'_> {
+impl<'a> Matcher<'a> {
+    pub fn new(search: &'a Search, domains: &'a Domains, governance: &'a Governance) -> Matcher<'a> {
+        let tokens = |condition: &'a Condition| condition.tokens.iter().map(|(id, token)| (*id, token)).collect();
+        Matcher { search, domains, governance, tokens: search.conditions.iter().map(tokens).collect() }
+    }
+
+    /// Each condition, and the token for its tags in this bundle, if there is one.
+    fn conditions(&self, bundle: &Bundle) -> impl Iterator<Item = (&'a Condition, Option<&'a Hash>)> {
+        let origin = bundle.header().origin;
+        self.search.conditions.iter().zip(&self.tokens).map(move |(condition, tokens)| {
+            let is_tagged = origin.layout.is_tagged(condition.subject.field);
+            (condition, tokens.get(&origin.session).copied().filter(|_| is_tagged))
+        })
+    }
+
     /// The hits of the bundle that starts at an index, and if they are few their excerpt, while its rows are at hand.
     pub fn hits(&self, bundle: &Bundle, first: u64) -> Result<(Vec<Hit>, Option<Bundle>), Malformed> {
         let tagged = self.by_tags(bundle)?;
@@ -61,9 +78,8 @@ impl Matcher<'_> {
     /// else, and rules out most rows.
     fn by_tags(&self, bundle: &Bundle) -> Result<Option<Vec<usize>>, Malformed> {
         let mut passed: Option<Vec<usize>> = None;
-        for condition in self.search.conditions.iter().filter(|condition| condition.subject.field != Field::Attributes)
-        {
-            let Some(tagger) = tagger(bundle, condition) else { continue };
+        for (condition, token) in self.conditions(bundle).filter(|(one, _)| one.subject.field != Field::Attributes) {
+            let Some(tagger) = token.map(Tagger::new) else { continue };
             let tags = ScalarTags::of(bundle, condition.subject.field)?;
             match &mut passed {
                 Some(rows) => rows.retain(|row| tagger.tag(&tags.nonces[*row]) == tags.get(*row)),
@@ -82,16 +98,16 @@ impl Matcher<'_> {
 
     /// Keeps the rows that pass the times, the public values and the attributes.
     fn by_values(&self, bundle: &Bundle, rows: &Rows<'_>, chosen: &mut Vec<usize>) -> Result<(), Malformed> {
-        let (Search { earliest, latest, conditions, .. }, layout) = (self.search, rows.layout());
+        let (Search { earliest, latest, .. }, layout) = (self.search, rows.layout());
         if layout.is_public(Field::Time) && (*earliest, *latest) != (Time::MIN, Time::MAX) {
             bundle.check_columns(&[Column::Public])?;
             let times = earliest.nanos()..=latest.nanos();
             chosen
                 .retain(|row| matches!(rows.scalar(*row, Field::Time), Scalar::Integer(time) if times.contains(&time)));
         }
-        for condition @ Condition { subject, value, .. } in conditions {
+        for (Condition { subject, value, .. }, token) in self.conditions(bundle) {
             match (subject.field, value.as_ref().filter(|_| layout.is_public(subject.field)).map(Scalar::from)) {
-                (Field::Attributes, value) => by_attribute(bundle, rows, condition, value, chosen)?,
+                (Field::Attributes, value) => by_attribute(bundle, rows, &subject.name, (value, token), chosen)?,
                 (Field::Metadata, _) | (_, None) => {}
                 (field, Some(value)) => {
                     bundle.check_columns(&[Column::Public, Column::Dictionary])?;
@@ -103,17 +119,17 @@ impl Matcher<'_> {
     }
 }
 
-/// Keeps the rows that have the attribute, with its public `value` or with the tag of the condition's.
+/// Keeps the rows that have the attribute, with its public `value` or with the tag of its `token`.
 fn by_attribute(
     bundle: &Bundle,
     rows: &Rows<'_>,
-    condition: &Condition,
-    value: Option<Scalar<'_>>,
+    wanted: &str,
+    (value, token): (Option<Scalar<'_>>, Option<&Hash>),
     chosen: &mut Vec<usize>,
 ) -> Result<(), Malformed> {
     bundle.check_columns(&[Column::Public, Column::Dictionary])?;
     let mut tags = Vec::new();
-    if let Some(tagger) = tagger(bundle, condition) {
+    if let Some(tagger) = token.map(Tagger::new) {
         bundle.check_columns(&[Column::Nonces, Column::Tags])?;
         tagger.scan(rows.nonces(), |_, tag| tags.push(tag));
     } else if value.is_some() {
@@ -126,13 +142,7 @@ fn by_attribute(
         };
         // The cells come first, since they rule out most rows without a look at any name.
         rows.cells(*row).any(may_match)
-            && rows.attributes(*row).any(|(name, cell)| name == condition.subject.name.as_bytes() && may_match(cell))
+            && rows.attributes(*row).any(|(name, cell)| name == wanted.as_bytes() && may_match(cell))
     });
     Ok(())
-}
-
-fn tagger(bundle: &Bundle, condition: &Condition) -> Option<Tagger> {
-    let origin = &bundle.header().origin;
-    let at = condition.tokens.binary_search_by_key(&origin.session, |(session, _)| *session).ok()?;
-    origin.layout.is_tagged(condition.subject.field).then(|| Tagger::new(&condition.tokens[at].1))
 }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use scan::{Found, Scan};
 
 pub(crate) fn page(store: &Store, domains: &Domains, governance: &Governance, search: &Search) -> Result<Page> {
-    let Scan { mut found, stopped_at, unreadable, .. } = Matcher { search, domains, governance }.scan(store)?;
+    let Scan { mut found, stopped_at, unreadable, .. } = Matcher::new(search, domains, governance).scan(store)?;
     unreadable.map_or(Ok(()), |(_, error)| Err(error))?;
     if search.from_end {
         found.reverse();
@@ -51,7 +51,7 @@ pub(crate) fn damage(
     governance: &Governance,
     search: &Search,
 ) -> Result<Option<Damage>> {
-    Matcher { search, domains, governance }.first_damage(store)
+    Matcher::new(search, domains, governance).first_damage(store)
 }
 
 impl Found {

@@ -32,6 +32,21 @@ fn a_bundle_with_any_byte_changed_is_refused_though_its_checksums_hold() {
 }
 
 #[test]
+fn bundles_that_are_checked_together_get_the_verdicts_that_each_gets_alone() {
+    let fixture = Fixture::new();
+    let (key, domains, mut all) = (fixture.key(Role::Writer), fixture.trust().domains(), Vec::new());
+    for (policy, count) in Policy::BUILT_IN.into_iter().flat_map(|policy| [1, 3, 40].map(|count| (policy, count))) {
+        let bundle = Author::new(&fixture, &key, policy).bundle(None, &events(all.len()..all.len() + count));
+        all.extend(each_byte_changed(&bundle, 13 * count).map(|(.., changed)| changed));
+        all.extend(bundle.without(|offset| offset == 0).unwrap().into_iter().chain([bundle]));
+    }
+    let hash = |verdict: std::result::Result<CheckedBundle, _>| verdict.map(|checked| *checked.hash());
+    let alone: Vec<_> = all.iter().map(|bundle| hash(bundle.clone().check_structure(domains))).collect();
+    assert!(alone.iter().flatten().count() >= 18 && alone.iter().filter(|verdict| verdict.is_err()).count() > 200);
+    assert_eq!(Bundle::check_structures(all, domains).into_iter().map(hash).collect::<Vec<_>>(), alone);
+}
+
+#[test]
 fn a_bundle_needs_the_signature_of_the_writer_that_it_names() {
     let fixture = Fixture::new();
     let (key, other) = (fixture.key(Role::Writer), fixture.add_key("other", Role::Writer));

@@ -176,8 +176,7 @@ pub(super) fn hide<'a>(
     events: &[Plain<'a>],
     nonces: &[Nonce],
 ) -> Hidden {
-    let fields: Vec<Field> =
-        Field::ALL.into_iter().filter(|field| layout.compartment(*field) == Some(compartment)).collect();
+    let fields: Vec<Field> = layout.fields_of(compartment).collect();
     let attributes: usize = events.iter().map(|event| super::names(event.names).count()).sum();
     let mut cells = Cells::new(domains, events.len() * fields.len() + attributes);
     let mut tagged = Vec::with_capacity(events.len() + attributes);

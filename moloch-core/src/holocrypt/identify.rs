@@ -1,24 +1,20 @@
-//! Recomputes events' ids from their stored bytes. This is the structure check, and it needs no key.
+//! Recomputes events' ids from their stored bytes. That needs no key.
 //!
 //! An id is the hash of eight commitments: the five scalar fields, the metadata, the attributes and the origin. The
 //! origin's salt is the digest of everything else stored with the event, so the id covers every byte.
 
-use foldhash::{HashSet, HashSetExt};
 use moloch_crypto::{
     Hash,
-    hash::{Block, PaddedInputs, unpad},
+    hash::{Block, PaddedInputs},
 };
-use moloch_mmr::{Mmr, inclusion};
 
 use super::{
-    NAMES_SLOT, Rows, Scalar,
+    NAMES_SLOT, Rows,
+    columns::Columns,
     commit::{Cells, PublicColumn},
     nonce_source,
 };
-use crate::{
-    Bundle, Column, Domains, Field, Origin, Session,
-    codec::{Malformed, Wire},
-};
+use crate::{Domains, Field, Origin, codec::Wire};
 
 const METADATA: usize = Field::Metadata as usize;
 const ATTRIBUTES: usize = Field::Attributes as usize;
@@ -35,6 +31,11 @@ pub(crate) struct Identified {
 
 impl Identified {
     pub fn new(domains: &Domains, origin: &Origin, rows: &Rows<'_>) -> Identified {
+        Identified::with_origins(domains, rows, origin_blocks(origin, rows).collect())
+    }
+
+    /// `blocks` has each row's own origin.
+    fn with_origins(domains: &Domains, rows: &Rows<'_>, mut blocks: Vec<Block>) -> Identified {
         let (layout, count) = (&rows.layout, rows.len());
         let mut slots = vec![[[0; 32]; 8]; count];
         let metadata = domains.digest.hash_each(&(0..count).map(|row| rows.metadata(row)).collect::<Vec<_>>());
@@ -58,10 +59,7 @@ impl Identified {
         }
         fill(ATTRIBUTES, lists.hash(&domains.attributes));
 
-        let (origin_salts, mut blocks) = (rests.hash(&domains.rest), vec![origin_block(origin); count]);
-        for (block, offset) in blocks.iter_mut().zip(rows.offsets()) {
-            block[1][24..].copy_from_slice(&origin.position.wrapping_add((*offset).into()).to_be_bytes());
-        }
+        let origin_salts = rests.hash(&domains.rest);
         let values = domains.origin_value.hash_rows(&blocks);
         blocks
             .iter_mut()
@@ -70,6 +68,15 @@ impl Identified {
         fill(ORIGIN, domains.origin.hash_rows(&blocks));
         Identified { ids: domains.event.hash_rows(&slots), slots, attributes, origin_salts }
     }
+}
+
+/// The ids of all the rows of some bundles of one layout, in order, hashed as if they were one bundle's.
+pub(super) fn ids_of_all(domains: &Domains, bundles: &[(&Origin, &Rows<'_>)]) -> Vec<Hash> {
+    let origins: Vec<Block> = bundles.iter().flat_map(|(origin, rows)| origin_blocks(origin, rows)).collect();
+    let mut columns = Columns::for_rows(&bundles[0].1.geometry, origins.len());
+    bundles.iter().for_each(|(_, rows)| (0..rows.len()).for_each(|row| rows.copy(row, &mut columns)));
+    let draft = columns.into_draft(&[]);
+    Identified::with_origins(domains, &Rows::of_draft(&draft, &bundles[0].1.layout, origins.len()), origins).ids
 }
 
 /// Fills the slots of public fields, and gives the commitments to the lists of names and to the attributes.
@@ -138,6 +145,16 @@ fn write_rest(rests: &mut PaddedInputs, rows: &Rows<'_>, row: usize) {
     rests.end();
 }
 
+/// The origin of each row, given its bundle's.
+fn origin_blocks(origin: &Origin, rows: &Rows<'_>) -> impl Iterator<Item = Block> {
+    let first = origin_block(origin);
+    rows.offsets().iter().map(move |offset| {
+        let mut block = first;
+        block[1][24..].copy_from_slice(&origin.position.wrapping_add((*offset).into()).to_be_bytes());
+        block
+    })
+}
+
 fn origin_block(origin: &Origin) -> Block {
     origin.encode().as_chunks().0.try_into().expect("an origin is one block")
 }
@@ -151,140 +168,5 @@ impl Rows<'_> {
     /// The ids that the rows' bytes hash to, in a bundle with this origin.
     pub fn ids(&self, domains: &Domains, origin: &Origin) -> Vec<Hash> {
         Identified::new(domains, origin, self).ids
-    }
-
-    /// Checks that the public values are ones that an event can have, each stored once.
-    pub(crate) fn check_values(&self) -> Result<(), Malformed> {
-        const INVALID: &str = "a public field holds a value that no event can";
-        // No id covers how texts are shared, so anyone who passes a bundle on could otherwise change its bytes and size.
-        let mut texts = HashSet::with_capacity(self.dictionary().len());
-        Malformed::unless(self.dictionary().iter().all(|text| texts.insert(*text)), "its dictionary repeats an entry")?;
-        // A text is checked once for each field that uses it, however many events do.
-        let mut checked = vec![0u8; self.dictionary().len()];
-        let mut fits = |field: Field, scalar: Scalar<'_>, entry: Option<usize>| {
-            let first_use = entry.is_none_or(|entry| {
-                let seen = checked[entry] >> field as u8 & 1;
-                checked[entry] |= 1 << field as u8;
-                seen == 0
-            });
-            Malformed::unless(!first_use || scalar.fits(field), INVALID)
-        };
-        let texts: Vec<Field> = self.public_texts().collect();
-        for row in 0..self.len() {
-            texts.iter().try_for_each(|&field| fits(field, self.scalar(row, field), self.reference(row, field)))?;
-            if self.layout.is_public(Field::Outcome) {
-                fits(Field::Outcome, self.scalar(row, Field::Outcome), None)?;
-            }
-            if self.layout.is_public(Field::Metadata) {
-                Malformed::unless(
-                    unpad(self.metadata(row), 0).is_some(),
-                    "public metadata is not padded as it must be",
-                )?;
-            }
-            for (scalar, entry) in self
-                .cells(row)
-                .take_while(|_| self.layout.is_public(Field::Attributes))
-                .map(|cell| self.public_attribute(cell))
-            {
-                fits(Field::Attributes, scalar, entry)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// A bundle whose bytes match its ids, and whose ids match its header. Its signature has yet to be checked.
-#[derive(Clone, Debug)]
-pub struct CheckedBundle {
-    bundle: Bundle,
-    hash: Hash,
-    session: Option<Session>,
-}
-
-impl CheckedBundle {
-    /// The bundle.
-    pub fn bundle(&self) -> &Bundle {
-        &self.bundle
-    }
-
-    /// The hash of its header.
-    pub fn hash(&self) -> &Hash {
-        &self.hash
-    }
-
-    /// The wraps of its session, if they come with it.
-    pub fn session(&self) -> Option<&Session> {
-        self.session.as_ref()
-    }
-}
-
-impl Bundle {
-    /// Checks everything that can be checked without a key or a chain.
-    pub fn check_structure(self, domains: &Domains) -> Result<CheckedBundle, Malformed> {
-        self.check_columns(&Column::ALL)?;
-        let header = self.header();
-        Malformed::unless(
-            header.origin.position.checked_add(header.count.into()).is_some(),
-            "its position is too large",
-        )?;
-        Malformed::unless(self.altered_events(domains)?.is_empty(), "an event does not match its id")?;
-        Malformed::unless(
-            domains.bundle_root(self.unchecked_ids()?) == Some(header.root),
-            "its ids do not match its header",
-        )?;
-        let session = self.session()?;
-        let named = session.as_ref().is_none_or(|session| session.id(domains) == header.origin.session);
-        Malformed::unless(
-            named && session.is_some() == header.opens_session,
-            "its wraps are not those that its header names",
-        )?;
-        Ok(CheckedBundle { hash: header.hash(domains), session, bundle: self })
-    }
-
-    /// The offsets of the events whose bytes do not match their stored ids.
-    pub fn altered_events(&self, domains: &Domains) -> Result<Vec<u32>, Malformed> {
-        let (rows, stored) = (Rows::parse(self)?, self.unchecked_ids()?);
-        let ids = rows.ids(domains, &self.header().origin);
-        let altered: Vec<u32> = rows
-            .offsets()
-            .iter()
-            .zip(ids)
-            .filter(|(offset, id)| stored[**offset as usize] != *id)
-            .map(|(offset, _)| *offset)
-            .collect();
-        if altered.is_empty() { rows.check_values().map(|()| altered) } else { Ok(altered) }
-    }
-
-    /// The bundle without the bodies of the events at the offsets that `erased` picks, unless it has none of them.
-    pub fn without(&self, erased: impl Fn(u32) -> bool) -> Result<Option<Bundle>, Malformed> {
-        let rows = Rows::parse(self)?;
-        let kept: Vec<usize> = (0..rows.len()).filter(|row| !erased(rows.offsets()[*row])).collect();
-        if kept.len() == rows.len() {
-            return Ok(None);
-        }
-        // New checksums would otherwise bless old damage.
-        self.check_columns(&Column::ALL)?;
-        let mut draft = rows.select(&kept, self.count());
-        draft.push(Column::Ids, &[self.column(Column::Ids)]);
-        Ok(Some(draft.finish(self.header(), self.signature(), self.session()?.as_ref())))
-    }
-
-    /// Only the `chosen` of its `rows`, which must be ascending and not empty, with their path in place of the ids.
-    /// A bundle is the excerpt of all its events.
-    pub fn excerpt(&self, domains: &Domains, rows: &Rows<'_>, chosen: &[usize]) -> Result<Bundle, Malformed> {
-        if chosen.len() == self.count() {
-            return Ok(self.clone());
-        }
-        let offsets = inclusion::ranges(chosen.iter().map(|row| rows.offsets()[*row].into()));
-        let mut draft = rows.select(chosen, self.count());
-        draft.push(Column::Ids, &[self.path(domains, &offsets)?.as_flattened()]);
-        Ok(draft.finish(self.header(), self.signature(), None))
-    }
-
-    /// The path from the events at these offsets to the header's root.
-    fn path(&self, domains: &Domains, offsets: &[std::ops::Range<u64>]) -> Result<Vec<Hash>, Malformed> {
-        let mut tree = Mmr::new(&domains.tree);
-        tree.extend(self.unchecked_ids()?);
-        Ok(inclusion::prove(&domains.tree, &tree, tree.size(), offsets).expect("the whole tree is in memory"))
     }
 }

@@ -6,6 +6,7 @@
 mod batch;
 mod columns;
 mod commit;
+mod excerpt;
 mod identify;
 mod mend;
 mod open;
@@ -14,15 +15,16 @@ mod scalar;
 mod seal;
 mod session;
 pub(crate) mod shares;
+mod structure;
 
 pub use batch::Batch;
 pub(crate) use commit::{NAMES_SLOT, attribute_slot, nonce_source, salt};
-pub use identify::CheckedBundle;
 pub(crate) use identify::{Identified, origin_value};
 pub(crate) use open::{EventKeys, Opened, metadata_key};
 pub use rows::{Rows, ScalarTags};
 pub use scalar::Scalar;
-pub(crate) use scalar::{encode_names, names};
+pub(crate) use scalar::{encode_names, names, text_of};
 pub use seal::{Sealed, Sealer};
 pub use session::Session;
 pub(crate) use session::{Held, SessionSecret};
+pub use structure::CheckedBundle;

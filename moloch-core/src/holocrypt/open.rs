@@ -67,8 +67,7 @@ fn open_compartment(
     opened: &mut [Opened],
 ) {
     let layout = &rows.layout;
-    let fields: Vec<Field> =
-        Field::ALL.into_iter().filter(|field| layout.compartment(*field) == Some(compartment)).collect();
+    let fields: Vec<Field> = layout.fields_of(compartment).collect();
     let has_metadata = fields.contains(&Field::Metadata);
     let metadata_keys = expand(domains, if has_metadata { &keys.keys } else { &[] }, METADATA_KEY_SLOT);
 

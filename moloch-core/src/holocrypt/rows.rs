@@ -55,7 +55,13 @@ impl<'a> Rows<'a> {
         Rows::from_columns(bundle.header().origin.layout, offsets, |column| bundle.column(column))
     }
 
-    pub(super) fn from_columns(
+    /// The rows of columns that were just laid down for so many events.
+    pub(super) fn of_draft(draft: &'a Draft, layout: &Layout, count: usize) -> Rows<'a> {
+        let rows = Rows::from_columns(*layout, (0..count as u32).collect(), |column| draft.column(column));
+        rows.expect("the columns were just written")
+    }
+
+    fn from_columns(
         layout: Layout,
         offsets: Vec<u32>,
         column: impl Fn(Column) -> &'a [u8],
@@ -286,26 +292,29 @@ impl<'a> Rows<'a> {
         (self.box_starts[(row + 1) * self.geometry.boxes] - self.box_starts[row * self.geometry.boxes]) as usize
     }
 
+    /// Adds a row to columns of the same layout.
+    pub(super) fn copy(&self, row: usize, out: &mut Columns<'a>) {
+        out.nonces.push(self.nonces[row]);
+        out.tags.extend_from_slice(self.scalar_tags(row));
+        out.attribute_tags.extend_from_slice(self.attribute_tags(row));
+        out.hidden.extend_from_slice(self.hidden(row));
+        out.push_public(&self.layout, |field| self.scalar(row, field), self.name_list(row));
+        for which in 0..self.geometry.boxes {
+            let start = out.boxes.len();
+            out.boxes.extend_from_slice(self.boxed(row, which));
+            out.end_box(start);
+        }
+        match self.layout.is_public(Field::Attributes) {
+            true => self.cells(row).for_each(|cell| out.push_public_attribute(self.public_attribute(cell).0)),
+            false => out.attributes.extend_from_slice(self.attribute_commitments()[self.cells(row)].as_flattened()),
+        }
+    }
+
     /// The columns of only these rows, of a bundle of `count` events. Nothing of the other rows is left.
     pub(super) fn select(&self, rows: &[usize], count: usize) -> Draft {
         let mut out = Columns::for_rows(&self.geometry, rows.len());
         out.boxes.reserve(rows.iter().map(|row| self.box_bytes(*row) + 256).sum::<usize>() + 2048);
-        for &row in rows {
-            out.nonces.push(self.nonces[row]);
-            out.tags.extend_from_slice(self.scalar_tags(row));
-            out.attribute_tags.extend_from_slice(self.attribute_tags(row));
-            out.hidden.extend_from_slice(self.hidden(row));
-            out.push_public(&self.layout, |field| self.scalar(row, field), self.name_list(row));
-            for which in 0..self.geometry.boxes {
-                let start = out.boxes.len();
-                out.boxes.extend_from_slice(self.boxed(row, which));
-                out.end_box(start);
-            }
-            match self.layout.is_public(Field::Attributes) {
-                true => self.cells(row).for_each(|cell| out.push_public_attribute(self.public_attribute(cell).0)),
-                false => out.attributes.extend_from_slice(self.attribute_commitments()[self.cells(row)].as_flattened()),
-            }
-        }
+        rows.iter().for_each(|row| self.copy(*row, &mut out));
         let present = inclusion::ranges(rows.iter().map(|row| self.offsets[*row].into()));
         out.into_draft(&if rows.len() == count { Vec::new() } else { present.encode() })
     }

@@ -60,7 +60,7 @@ impl<'a> Scalar<'a> {
     pub fn to_value(self) -> Option<Value<'static>> {
         match self {
             Scalar::Absent => None,
-            Scalar::Text(text) => Some(String::from_utf8_lossy(text).into_owned().into()),
+            Scalar::Text(text) => Some(text_of(text).into()),
             Scalar::Integer(number) => Some(number.into()),
         }
     }
@@ -116,6 +116,11 @@ impl<'a> Plain<'a> {
         let mut values = self.values;
         names(self.names).map_while(move |name| Some((name, Scalar::take(&mut values).ok()?)))
     }
+}
+
+/// Bytes as text. They are valid once they were checked, and the strict check is several times the faster.
+pub(crate) fn text_of(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }
 
 /// The names in a list.

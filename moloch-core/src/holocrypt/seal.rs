@@ -135,7 +135,7 @@ impl Sealer {
 
         let mut draft = out.into_draft(&[]);
         for (compartment, threshold, keys) in &in_custody {
-            let (rows, custodians) = (rows_of(&draft, layout, count), self.secrets_of(*compartment));
+            let (rows, custodians) = (Rows::of_draft(&draft, layout, count), self.secrets_of(*compartment));
             let slots = Identified::new(domains, &origin, &rows).slots;
             let dealt = shares::deal(domains, (*threshold, &custodians), &origin, &rows, &slots, keys);
             for (row, hidden) in draft.column_mut(Column::Hidden).chunks_exact_mut(geometry.hidden_bytes).enumerate() {
@@ -143,7 +143,7 @@ impl Sealer {
                 places.iter_mut().zip(&dealt).for_each(|(place, shares)| *place = shares[row]);
             }
         }
-        let ids = Identified::new(domains, &origin, &rows_of(&draft, layout, count)).ids;
+        let ids = Identified::new(domains, &origin, &Rows::of_draft(&draft, layout, count)).ids;
         draft.push(Column::Ids, &[ids.as_flattened()]);
         let root = root_of(&domains.tree, &ids).expect("a bundle has events");
         Sealed { sealer: self, origin, draft, count: count as u32, root }
@@ -167,11 +167,6 @@ impl Sealer {
     }
 }
 
-fn rows_of<'a>(draft: &'a Draft, layout: &Layout, count: usize) -> Rows<'a> {
-    let rows = Rows::from_columns(*layout, (0..count as u32).collect(), |column| draft.column(column));
-    rows.expect("the columns were just written")
-}
-
 fn system_origin(key: KeyNumber) -> Origin {
     let (session, stream) = Default::default();
     Origin {
@@ -192,8 +187,7 @@ fn store_hidden(
     events: &[Plain<'_>],
     hidden: super::commit::Hidden,
 ) {
-    let fields: Vec<Field> =
-        Field::ALL.into_iter().filter(|field| layout.compartment(*field) == Some(compartment)).collect();
+    let fields: Vec<Field> = layout.fields_of(compartment).collect();
     let mut cells = hidden.commitments.iter().zip(&hidden.tags);
     for (row, event) in events.iter().enumerate() {
         for &field in &fields {

@@ -1,10 +1,12 @@
 //! Sessions: a writer's secrets, wrapped once to each recipient of a policy.
 
+use std::sync::OnceLock;
+
 use moloch_crypto::{Domain, Hash, Secret, Suite, Wiped, hash::Block, tag::Nonce};
 
 use super::{identify::ORIGIN, nonce_source};
 use crate::{
-    Domains, Governance, Key, KeyNumber, Origin, PolicyNumber, PolicyVersion, SessionId,
+    ChainId, Domains, Governance, Key, KeyNumber, Origin, PolicyNumber, PolicyVersion, SessionId,
     codec::{Malformed, Wire},
     wire,
 };
@@ -38,6 +40,10 @@ impl Held {
     pub fn digest(&self) -> Hash {
         *self.secret.domain("moloch v1 session secret digest", &[self.compartment, self.holder]).key()
     }
+
+    fn domain(&self, label: &str, (chain, session): (ChainId, SessionId)) -> Domain {
+        Domain::derive(label, &[self.secret.expose(), &chain.0, &session.0, &[self.compartment, self.holder]])
+    }
 }
 
 impl Wire for Held {
@@ -55,27 +61,23 @@ impl Wire for Held {
 #[derive(Debug)]
 pub(crate) struct SessionSecret {
     pub held: Held,
-    event_keys: Domain,
-    share_masks: Domain,
+    /// The chain and the session. A search needs only the tokens of most sessions, so the rest is derived on use.
+    of: (ChainId, SessionId),
+    event_keys: OnceLock<Domain>,
     pub tokens: Domain,
 }
 
 impl SessionSecret {
     pub fn new(domains: &Domains, session: SessionId, held: Held) -> SessionSecret {
-        let context = ((domains.chain, session), (held.compartment, held.holder)).encode();
-        let domain = |label| held.secret.domain(label, &context);
-        SessionSecret {
-            event_keys: domain("moloch v1 event key"),
-            share_masks: domain("moloch v1 share mask"),
-            tokens: domain("moloch v1 search token"),
-            held,
-        }
+        let of = (domains.chain, session);
+        SessionSecret { tokens: held.domain("moloch v1 search token", of), event_keys: OnceLock::new(), of, held }
     }
 
     /// Each event's key, in a readers' compartment. `offsets` count from the origin's position.
     pub fn event_keys(&self, origin: &Origin, offsets: impl Iterator<Item = u32>, nonces: &[Nonce]) -> Wiped<Hash> {
         let block = |(offset, nonce): (u32, &Nonce)| [place(origin, offset), nonce_source(nonce)];
-        Wiped(self.event_keys.hash_rows(&offsets.zip(nonces).map(block).collect::<Vec<Block>>()))
+        let event_keys = self.event_keys.get_or_init(|| self.held.domain("moloch v1 event key", self.of));
+        Wiped(event_keys.hash_rows(&offsets.zip(nonces).map(block).collect::<Vec<Block>>()))
     }
 
     /// The mask of a custodian's share of each event, given the slots of its id.
@@ -86,7 +88,7 @@ impl SessionSecret {
         let mut inputs = slots.to_vec();
         // That slot covers the stored shares themselves.
         inputs.iter_mut().zip(offsets).for_each(|(input, offset)| input[ORIGIN] = place(origin, *offset));
-        Wiped(self.share_masks.hash_rows(&inputs))
+        Wiped(self.held.domain("moloch v1 share mask", self.of).hash_rows(&inputs))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Checks a page of search results, and opens its events.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use moloch_crypto::{Hash, Signed, verify_all};
 use moloch_mmr::inclusion;
@@ -11,7 +11,7 @@ use crate::{
     Checked, Content, Domains, EntryKind, EventId, EventIndex, Excerpt, Governance, Layout, ListedKey, Page, Result,
     Role, Rows, Search, Statement, View, check,
     client::DENIES_SEALED,
-    holocrypt::{EventKeys, Identified, Opened},
+    holocrypt::{EventKeys, Identified, Opened, text_of},
     proof::Openings,
 };
 
@@ -20,7 +20,7 @@ const PARALLEL_EVENTS: usize = 128;
 /// Enough signatures to gain from checking them together.
 const SIGNATURES_TOGETHER: usize = 64;
 
-/// Events that match their ids, their writer's signature and the log.
+/// Events that match their ids and their writer's signature.
 pub(super) struct Authentic<'a> {
     pub rows: Rows<'a>,
     pub source: Arc<Source>,
@@ -37,8 +37,28 @@ pub(super) fn map_all<T: Send, U: Send>(items: Vec<T>, events: usize, map: impl 
     }
 }
 
+/// Does two things at once, if they are about enough events for that to pay.
+pub(super) fn both<T: Send, U: Send>(
+    events: usize,
+    one: impl FnOnce() -> T + Send,
+    other: impl FnOnce() -> U + Send,
+) -> (T, U) {
+    if events >= PARALLEL_EVENTS { rayon::join(one, other) } else { (one(), other()) }
+}
+
 /// Checks all that a page says, and that it holds only events which `search` could ask for.
 pub(super) fn authenticate<'a>(
+    domains: &Domains,
+    view: &View,
+    search: &Search,
+    page: &'a Page,
+) -> Result<Vec<Authentic<'a>>> {
+    let excerpts = signed_page(domains, view, search, page)?;
+    check_in_log(domains, view, search, page, &excerpts).map(|()| excerpts)
+}
+
+/// The first half of that: the events are their writers'.
+pub(super) fn signed_page<'a>(
     domains: &Domains,
     view: &View,
     search: &Search,
@@ -48,12 +68,25 @@ pub(super) fn authenticate<'a>(
     let groups: Vec<&[Excerpt]> =
         page.excerpts.chunks(page.excerpts.len().div_ceil(8).clamp(1, SIGNATURES_TOGETHER)).collect();
     let signed = map_all(groups, events, |group| signed_excerpts(domains, &view.governance, search.kind, group));
-    let excerpts: Vec<Authentic<'a>> = signed.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    Ok(signed.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
 
+/// The second half: they are where the page says, and were asked for.
+pub(super) fn check_in_log(
+    domains: &Domains,
+    view: &View,
+    search: &Search,
+    page: &Page,
+    excerpts: &[Authentic<'_>],
+) -> Result<()> {
     let (mut indexes, mut leaves) = (Vec::new(), Vec::new());
     for (at, excerpt) in excerpts.iter().enumerate() {
-        let asked = |index: &EventIndex| inclusion::within(&search.indexes, index.span(1)).next().is_some();
-        check!(excerpt.indexes().all(|index| asked(&index)), "the node gave an event that was not asked for");
+        let is_asked = |span: &Range<u64>| {
+            inclusion::within(&search.indexes, span.clone()).map(|part| part.end - part.start).sum::<u64>()
+                == span.end - span.start
+        };
+        let spans = inclusion::ranges(excerpt.indexes().map(|index| index.0));
+        check!(spans.iter().all(is_asked), "the node gave an event that was not asked for");
         check!(view.header.sealed.includes(excerpt.rows.layout().sealed()), "{DENIES_SEALED}");
         indexes.extend(excerpt.indexes().map(|index| index.0));
         leaves.extend_from_slice(&excerpt.leaves);
@@ -67,7 +100,7 @@ pub(super) fn authenticate<'a>(
         let included = view.checkpoint.head().includes(&inclusion::ranges(indexes), &leaves, &page.path);
         included.checking("the events that the node gave are not in its log")?;
     }
-    Ok(excerpts)
+    Ok(())
 }
 
 pub(super) fn signed_excerpts<'a>(
@@ -188,8 +221,7 @@ impl<'a> Authentic<'a> {
     ) -> Vec<Record> {
         let record = |(row, (index, opened)): (usize, (EventIndex, Opened))| {
             let mut values = opened.attributes.into_iter();
-            let attributes =
-                self.rows.attributes(row).map(|(name, _)| (String::from_utf8_lossy(name).into_owned(), values.next()));
+            let attributes = self.rows.attributes(row).map(|(name, _)| (text_of(name), values.next()));
             let content = Content {
                 attributes: Some(attributes.collect()),
                 metadata: (!opened.sealed.contains(crate::Field::Metadata)).then_some(opened.metadata),

@@ -1,10 +1,11 @@
 //! A filter's matches, fetched a page at a time.
 
-use std::{ops::Range, sync::Arc, time::Instant, vec};
+use std::{iter::Flatten, ops::Range, sync::Arc, time::Instant, vec};
 
 use super::{
     Reader, Record,
-    page::{authenticate, map_all},
+    keyring::Known,
+    page::{Authentic, both, check_in_log, map_all, signed_page},
     replay::SeenStreams,
 };
 use crate::{
@@ -29,7 +30,7 @@ pub struct Query {
     /// Damage that lies past `search`, each with the indexes past it, from the furthest.
     past_damage: Vec<(Error, Vec<Range<u64>>)>,
     /// The rest of the current page.
-    ready: vec::IntoIter<Result<Record, Untested>>,
+    ready: Flatten<vec::IntoIter<Vec<Tested>>>,
     seen: SeenStreams,
     wanted: u64,
     pause: Option<Instant>,
@@ -39,6 +40,9 @@ pub struct Query {
     malformed: Vec<(EventIndex, String)>,
 }
 
+/// An event that matches, or that may.
+type Tested = Result<Record, Untested>;
+
 /// An event that could not be tested, with its index and writer if it is malformed.
 struct Untested(Option<(EventIndex, String)>);
 
@@ -46,7 +50,7 @@ impl Query {
     pub(crate) fn new(reader: &Reader, view: Arc<View>, filter: &Filter) -> Result<Query> {
         let (tests, stretch) = (filter.tests(), filter.stretch(view.checkpoint.size()));
         let search = reader.search_for(&view, filter, &tests, FIRST_PAGE_EVENTS)?;
-        let (reader, ready, malformed) = (reader.clone(), Vec::new().into_iter(), Vec::new());
+        let (reader, ready, malformed) = (reader.clone(), Vec::new().into_iter().flatten(), Vec::new());
         Ok(Query {
             reader,
             view,
@@ -119,7 +123,7 @@ impl Query {
     }
 
     /// The next page. If that fails on damage, there is none yet, and the search is split around the damage.
-    fn next_page_before_damage(&mut self) -> Result<Vec<Result<Record, Untested>>> {
+    fn next_page_before_damage(&mut self) -> Result<Vec<Vec<Tested>>> {
         let indexes = self.search.indexes.clone();
         let failure = match self.next_page() {
             Err(failure @ Error::Check(_)) => failure,
@@ -137,7 +141,7 @@ impl Query {
         Ok(Vec::new())
     }
 
-    fn next_page(&mut self) -> Result<Vec<Result<Record, Untested>>> {
+    fn next_page(&mut self) -> Result<Vec<Vec<Tested>>> {
         let ledger = self.reader.client.ledger().clone();
         if self.search.limit == FIRST_PAGE_EVENTS {
             self.search.limit = self.wanted.min(FIRST_PAGE_EVENTS.into()) as u32;
@@ -157,27 +161,34 @@ impl Query {
         if asked.from_end { self.seen.follow(excerpts.rev()) } else { self.seen.follow(excerpts) }.map(|()| records)
     }
 
-    fn open(&self, asked: &Search, page: &Page) -> Result<Vec<Result<Record, Untested>>> {
+    /// The events of each excerpt that match or may, in the order of the query.
+    fn open(&self, asked: &Search, page: &Page) -> Result<Vec<Vec<Tested>>> {
         let domains = self.reader.client.domains();
-        let excerpts = authenticate(domains, &self.view, asked, page)?;
-        let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
-        let sessions = self.reader.sessions_of(&self.view, &origins)?;
+        let excerpts = signed_page(domains, &self.view, asked, page)?;
         let events = excerpts.iter().map(|excerpt| excerpt.rows.len()).sum();
-        let opened = map_all(excerpts.iter().zip(&sessions).collect(), events, |(excerpt, session)| {
-            let bad_wrap = session.as_ref().is_some_and(|session| session.bad_wrap);
-            let test = |record: Record| match Test::all(&self.tests, &record) {
-                Some(matches) => matches.then_some(Ok(record)),
-                None => Some(Err(Untested(record.malformed.then(|| (record.index, record.source.writer.clone()))))),
-            };
-            let records = excerpt.open(domains, &excerpt.keys(session.as_deref()), bad_wrap, self.with_openings);
-            records.into_iter().filter_map(test).collect::<Vec<_>>()
-        });
-        let mut records = Vec::with_capacity(opened.iter().map(Vec::len).sum());
-        opened.into_iter().for_each(|some| records.extend(some));
+        let open = || {
+            let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
+            let sessions = self.reader.sessions_of(&self.view, &origins)?;
+            let test = |(excerpt, session): (_, Option<Arc<Known>>)| self.test(excerpt, session.as_deref());
+            Ok(map_all(excerpts.iter().zip(sessions).collect(), events, test))
+        };
+        let (in_log, opened) = both(events, || check_in_log(domains, &self.view, asked, page, &excerpts), open);
+        let mut records: Vec<Vec<Tested>> = in_log.and(opened)?;
         if asked.from_end {
             records.reverse();
+            records.iter_mut().for_each(|some| some.reverse());
         }
         Ok(records)
+    }
+
+    fn test(&self, excerpt: &Authentic<'_>, session: Option<&Known>) -> Vec<Tested> {
+        let test = |record: Record| match Test::all(&self.tests, &record) {
+            Some(matches) => matches.then_some(Ok(record)),
+            None => Some(Err(Untested(record.malformed.then(|| (record.index, record.source.writer.clone()))))),
+        };
+        let (keys, bad_wrap) = (excerpt.keys(session), session.is_some_and(|session| session.bad_wrap));
+        let records = excerpt.open(self.reader.client.domains(), &keys, bad_wrap, self.with_openings);
+        records.into_iter().filter_map(test).collect()
     }
 }
 
@@ -203,7 +214,7 @@ impl Iterator for Query {
                 }
                 None if self.pause.is_some_and(|pause| pause <= Instant::now()) => break,
                 None => match self.next_page_before_damage() {
-                    Ok(records) => self.ready = records.into_iter(),
+                    Ok(records) => self.ready = records.into_iter().flatten(),
                     Err(error) => {
                         self.wanted = 0;
                         return Some(Err(error));

@@ -52,7 +52,6 @@ impl Reader {
             let secret = session.reader_secret(layout, compartment).filter(|_| layout.is_tagged(subject.field));
             condition.tokens.extend(secret.map(|secret| (*id, secret.token(&commitment, committed))));
         }
-        condition.tokens.sort_unstable_by_key(|(id, _)| *id);
         Ok(condition)
     }
 

@@ -57,8 +57,9 @@ impl<'a> Header<'a> {
     fn text(&self, name: &str) -> Option<Cow<'a, str>> {
         let raw = self.raw(name)?;
         Some(match hex::decode(raw) {
-            Ok(bytes) => String::from_utf8_lossy(&bytes).replace('\0', " ").into(),
-            Err(_) => raw.trim_matches('"').into(),
+            // The decoder takes a 0x, which auditd never writes before text.
+            Ok(bytes) if 2 * bytes.len() == raw.len() => String::from_utf8_lossy(&bytes).replace('\0', " ").into(),
+            _ => raw.trim_matches('"').into(),
         })
     }
 }

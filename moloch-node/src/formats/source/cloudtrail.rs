@@ -2,7 +2,7 @@
 
 use moloch_core::{Event, Outcome};
 
-use super::{Context, Fault, note, owned};
+use super::{Context, Fault, note};
 use crate::formats::{
     json::{Json, Object},
     privacy,
@@ -12,7 +12,7 @@ pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
     let Some(inner) = record.member("CloudTrailEvent") else { return event(record, context) };
     let text = inner.string().unwrap_or(inner.raw.into());
     let inner = Object::parse(&text).map_err(|_| Fault::Invalid("CloudTrailEvent does not hold a JSON object"))?;
-    event(&inner, context).map(owned)
+    event(&inner, context).map(Event::into_owned)
 }
 
 fn event<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use moloch_core::{Event, Outcome};
 
-use super::{Context, Fault, note, outcome, owned};
+use super::{Context, Fault, note, outcome};
 use crate::formats::{json::Object, privacy};
 
 const AZURE_OPERATIONS: [&str; 6] = [
@@ -98,7 +98,7 @@ pub fn office<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fa
     let Some(data) = record.member("AuditData") else { return office_event(record, context) };
     let text = data.string().unwrap_or(data.raw.into());
     let data = Object::parse(&text).map_err(|_| Fault::Invalid("AuditData does not hold a whole JSON object"))?;
-    office_event(&data, context).map(owned)
+    office_event(&data, context).map(Event::into_owned)
 }
 
 fn office_event<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {

@@ -211,22 +211,9 @@ pub fn attribute_value(json: Json<'_>) -> Value<'_> {
     json.integer().map_or_else(|| Value::Text(json.text().or(json.string()).unwrap_or(json.raw.into())), Value::Integer)
 }
 
-fn owned(event: Event<'_>) -> Event<'static> {
-    let own = |text: Cow<str>| Cow::Owned(text.into_owned());
-    Event {
-        time: event.time,
-        kind: own(event.kind),
-        actor: event.actor.map(own),
-        resource: event.resource.map(own),
-        outcome: event.outcome,
-        attributes: event.attributes.into_iter().map(|(name, value)| (own(name), value.into_owned())).collect(),
-        metadata: event.metadata.into_owned().into(),
-    }
-}
-
 impl Read<'_> {
     pub fn into_owned(self) -> Read<'static> {
-        Read { format: self.format, event: owned(self.event), own_metadata: self.own_metadata }
+        Read { format: self.format, event: self.event.into_owned(), own_metadata: self.own_metadata }
     }
 }
 

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use moloch_core::{Event, Outcome};
 
-use super::{Context, Fault, note, owned};
+use super::{Context, Fault, note};
 use crate::formats::{json::Object, privacy, table::Table};
 
 const SEVERITIES: [&str; 14] = [
@@ -67,7 +67,7 @@ pub fn jsonlog(record: &Object, context: Context) -> Result<Event<'static>, Faul
         state: state.as_deref(),
         message: message.as_deref().unwrap_or(""),
     };
-    entry.read(context).map(owned)
+    entry.read(context).map(Event::into_owned)
 }
 
 impl<'a> Entry<'a> {

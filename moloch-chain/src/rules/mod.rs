@@ -3,96 +3,21 @@
 //! It is deterministic and does no I/O of its own. A validator builds blocks with it, and recovery and audits build
 //! them again and compare.
 
-use std::{
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+mod checks;
+mod history;
+mod validate;
 
-use foldhash::HashMap;
+use std::sync::Arc;
+
+pub use checks::{bundles_checked, check_new, check_signatures};
+pub use history::{Changes, History};
 use moloch_core::{
     Block, BlockHeader, Bundle, Change, CheckedBundle, Column, Domains, EntryKind, EventIndex, Fields, Governance,
-    Height, KeyNumber, PolicyNumber, Refusal, Result, Role, SessionId, Statement, StreamId, Time, limits::*,
+    Height, KeyNumber, PolicyNumber, Refusal, Result, Role, Statement, Time, limits::*,
 };
-use moloch_crypto::{Hash, Signed, verify_all};
-use moloch_mmr::inclusion;
+use moloch_crypto::Hash;
 
-use crate::{clock, cores};
-
-/// Enough signatures to gain from checking them together, and few enough that one forgery wastes little.
-const SIGNATURES_TOGETHER: usize = 128;
-
-static BUNDLES_CHECKED: AtomicU64 = AtomicU64::new(0);
-
-/// What the rules need to know of earlier blocks.
-pub trait History {
-    /// A stream's next position, and the hash of its last header.
-    fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>>;
-
-    /// The key and the policy that a session was opened for.
-    fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>>;
-
-    /// Whether block times, up to a later `last` one, passed over this time in one leap.
-    fn leapt_over(&self, time: Time, last: &BlockHeader) -> Result<bool>;
-}
-
-/// A history in memory, or the part of one that a block adds.
-#[derive(Default)]
-pub struct Changes {
-    streams: HashMap<(KeyNumber, StreamId), (u64, Hash)>,
-    sessions: HashMap<SessionId, (KeyNumber, PolicyNumber)>,
-    leaps: Vec<Range<Time>>,
-}
-
-impl Changes {
-    /// Adds those of a later block.
-    pub fn extend(&mut self, later: Changes) {
-        self.streams.extend(later.streams);
-        self.sessions.extend(later.sessions);
-        self.leaps.extend(later.leaps);
-    }
-}
-
-impl History for Changes {
-    fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
-        Ok(self.streams.get(&(writer, stream)).copied())
-    }
-
-    fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>> {
-        Ok(self.sessions.get(&id).copied())
-    }
-
-    fn leapt_over(&self, time: Time, _: &BlockHeader) -> Result<bool> {
-        Ok(self.leaps.iter().any(|leap| leap.contains(&time)))
-    }
-}
-
-/// Checks the bundles' signatures, on all cores and in batches, by the same rule as one at a time.
-pub fn check_signatures(governance: &Governance, bundles: &[&CheckedBundle]) -> Vec<Result<(), Refusal>> {
-    // The genesis names the key that signs its own bundle.
-    let genesis = bundles.first().filter(|_| governance.act_count() == 0);
-    let founded = genesis.and_then(|first| after_act(governance, first.bundle()));
-    let governance = founded.as_ref().unwrap_or(governance);
-    let check = |group: &[&CheckedBundle]| -> Vec<Result<(), Refusal>> {
-        let keys: Vec<_> = group.iter().map(|checked| governance.key(checked.bundle().header().origin.key)).collect();
-        let listed = group.iter().zip(&keys).filter_map(|(checked, key)| Some((checked, &(*key)?.key.verifying)));
-        let signed: Vec<Signed<'_>> = listed
-            .map(|(checked, key)| Signed { key, digest: checked.hash(), signature: checked.bundle().signature() })
-            .collect();
-        let mut verdicts = verify_all(&signed).into_iter();
-        let verdict = |key: Option<_>| {
-            key.and_then(|_| verdicts.next()?.ok())
-                .ok_or_else(|| Refusal::NotAllowed("the bundle is not signed by a key that the chain lists".into()))
-        };
-        keys.into_iter().map(verdict).collect()
-    };
-    match bundles.len() {
-        ..16 => check(bundles),
-        _ => cores::map_groups(bundles, SIGNATURES_TOGETHER, check),
-    }
-}
+use crate::clock;
 
 /// What became of a bundle that was offered to a block.
 #[derive(Debug, PartialEq, Eq)]
@@ -302,85 +227,6 @@ impl<'a, H: History> BlockBuilder<'a, H> {
         let block = Block { header, bundles: bundles.iter().scan(first, place).collect() };
         (!bundles.is_empty()).then_some(Built { block, bundles, governance, changes })
     }
-
-    /// Builds a block from exactly these bundles, whose signatures hold, or says why they do not make `header`.
-    pub fn rebuild(mut self, header: &BlockHeader, bundles: &[&CheckedBundle]) -> Result<Result<Built, String>> {
-        for checked in bundles {
-            let events = checked.bundle().describe(self.next);
-            match self.offer(checked)? {
-                Verdict::Taken(_) => {}
-                Verdict::Later => {
-                    return Ok(Err(format!("{events}: no block could hold this bundle with those before it")));
-                }
-                Verdict::Refused(refusal) => return Ok(Err(format!("{events}: {refusal}"))),
-            }
-        }
-        let time = self.previous.map_or(Ok(header.time), |last| clock::time_after(&last, header.time, self.history))?;
-        let built = self.finish_at(time).filter(|built| built.block.header == *header);
-        Ok(built.ok_or_else(|| {
-            format!("the header at entry {} does not follow from its bundles and the block before it", header.index())
-        }))
-    }
-
-    /// Validates a whole block in which no event is erased.
-    pub fn validate(self, block: &Block) -> Result<Result<Built, String>> {
-        self.validate_erased(block, |_| false)
-    }
-
-    /// Validates a whole block, in which just the events that `is_erased` may lack their bodies.
-    pub fn validate_erased(
-        self,
-        block: &Block,
-        is_erased: impl Fn(EventIndex) -> bool + Sync,
-    ) -> Result<Result<Built, String>> {
-        let domains = self.domains;
-        let check = |(indexes, bytes): &(Range<u64>, bytes::Bytes)| {
-            let bundle = Bundle::parse(bytes.clone())?;
-            if bundle.column(Column::Present).is_empty() {
-                return check_new(domains, bundle);
-            }
-            let (present, offsets) = (bundle.present()?, 0..bundle.count() as u64);
-            let mut absent = offsets.filter(|offset| inclusion::within(&present, *offset..offset + 1).next().is_none());
-            match absent.all(|offset| is_erased(EventIndex(indexes.start + offset))) {
-                true => Ok(bundle.check_structure(domains)?),
-                false => Err(Refusal::Invalid("a bundle lacks the body of an event that no order erases".into())),
-            }
-        };
-        let checked = cores::map_groups(&block.bundles, MAX_BLOCK_BUNDLES, |some| some.iter().map(check).collect());
-        let checked = checked.into_iter().collect::<Result<Vec<_>, Refusal>>();
-        let signed = checked.and_then(|checked| {
-            check_signatures(&self.governance, &checked.iter().collect::<Vec<_>>())
-                .into_iter()
-                .collect::<Result<(), _>>()
-                .map(|()| checked)
-        });
-        match signed {
-            Ok(checked)
-                if checked
-                    .iter()
-                    .zip(&block.bundles)
-                    .any(|(checked, (indexes, _))| indexes.clone().count() != checked.bundle().count()) =>
-            {
-                Ok(Err("the block counts a bundle wrongly".into()))
-            }
-            Ok(checked) => self.rebuild(&block.header, &checked.iter().collect::<Vec<_>>()),
-            Err(refusal) => Ok(Err(refusal.to_string())),
-        }
-    }
-}
-
-/// How many times this process has run [`check_new`], which is most of what a bundle costs a node.
-pub fn bundles_checked() -> u64 {
-    BUNDLES_CHECKED.load(Relaxed)
-}
-
-/// Checks the structure of a bundle that is not on the chain yet, and so has all its bodies.
-pub fn check_new(domains: &Domains, bundle: Bundle) -> Result<CheckedBundle, Refusal> {
-    BUNDLES_CHECKED.fetch_add(1, Relaxed);
-    if !bundle.column(Column::Present).is_empty() || bundle.bytes().len() > MAX_BUNDLE_BYTES {
-        return Err(Refusal::Invalid("the bundle lacks the bodies of some events, or is larger than 8 MiB".into()));
-    }
-    Ok(bundle.check_structure(domains)?)
 }
 
 fn follows(bundle: &Bundle, (position, previous): (u64, Hash)) -> Result<(), Refusal> {

@@ -1,0 +1,59 @@
+//! The checks of bundles that need no history, and so can run on any core before a block is built.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use moloch_core::{Bundle, CheckedBundle, Column, Domains, Governance, Refusal, limits::MAX_BUNDLE_BYTES};
+use moloch_crypto::{Signed, verify_all};
+
+use super::after_act;
+use crate::cores;
+
+/// Enough bundles to gain from checking them together, and few enough that one forgery wastes little.
+pub(super) const CHECKED_TOGETHER: usize = 256;
+
+static BUNDLES_CHECKED: AtomicU64 = AtomicU64::new(0);
+
+/// How many bundles' structure this process has checked for a block, which is most of what a bundle costs a node.
+pub fn bundles_checked() -> u64 {
+    BUNDLES_CHECKED.load(Relaxed)
+}
+
+/// Checks the structure of a bundle that is not on the chain yet, and so has all its bodies.
+pub fn check_new(domains: &Domains, bundle: Bundle) -> Result<CheckedBundle, Refusal> {
+    BUNDLES_CHECKED.fetch_add(1, Relaxed);
+    if !bundle.column(Column::Present).is_empty() || bundle.bytes().len() > MAX_BUNDLE_BYTES {
+        return Err(Refusal::Invalid("the bundle lacks the bodies of some events, or is larger than 8 MiB".into()));
+    }
+    Ok(bundle.check_structure(domains)?)
+}
+
+/// Checks the structure of the bundles of a block.
+pub(super) fn check_structures(domains: &Domains, bundles: Vec<Bundle>) -> Result<Vec<CheckedBundle>, Refusal> {
+    BUNDLES_CHECKED.fetch_add(bundles.len() as u64, Relaxed);
+    Bundle::check_structures(bundles, domains).into_iter().map(|checked| Ok(checked?)).collect()
+}
+
+/// Checks the bundles' signatures, on all cores and in batches, by the same rule as one at a time.
+pub fn check_signatures(governance: &Governance, bundles: &[&CheckedBundle]) -> Vec<Result<(), Refusal>> {
+    // The genesis names the key that signs its own bundle.
+    let genesis = bundles.first().filter(|_| governance.act_count() == 0);
+    let founded = genesis.and_then(|first| after_act(governance, first.bundle()));
+    let governance = founded.as_ref().unwrap_or(governance);
+    let check = |group: &[&CheckedBundle]| -> Vec<Result<(), Refusal>> {
+        let keys: Vec<_> = group.iter().map(|checked| governance.key(checked.bundle().header().origin.key)).collect();
+        let listed = group.iter().zip(&keys).filter_map(|(checked, key)| Some((checked, &(*key)?.key.verifying)));
+        let signed: Vec<Signed<'_>> = listed
+            .map(|(checked, key)| Signed { key, digest: checked.hash(), signature: checked.bundle().signature() })
+            .collect();
+        let mut verdicts = verify_all(&signed).into_iter();
+        let verdict = |key: Option<_>| {
+            key.and_then(|_| verdicts.next()?.ok())
+                .ok_or_else(|| Refusal::NotAllowed("the bundle is not signed by a key that the chain lists".into()))
+        };
+        keys.into_iter().map(verdict).collect()
+    };
+    match bundles.len() {
+        ..16 => check(bundles),
+        _ => cores::map_groups(bundles, CHECKED_TOGETHER, check),
+    }
+}

@@ -1,0 +1,73 @@
+//! Validates a block that was built elsewhere or earlier, by building it again.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use moloch_core::{Block, BlockHeader, Bundle, CheckedBundle, EventIndex, Refusal, Result};
+use moloch_mmr::inclusion;
+
+use super::{
+    BlockBuilder, Built, History, Verdict,
+    checks::{CHECKED_TOGETHER, check_signatures, check_structures},
+};
+use crate::{clock, cores};
+
+impl<H: History> BlockBuilder<'_, H> {
+    /// Validates a whole block in which no event is erased.
+    pub fn validate(self, block: &Block) -> Result<Result<Built, String>> {
+        self.validate_erased(block, |_| false)
+    }
+
+    /// Validates a whole block, in which just the events that `is_erased` may lack their bodies.
+    pub fn validate_erased(
+        self,
+        block: &Block,
+        is_erased: impl Fn(EventIndex) -> bool + Sync,
+    ) -> Result<Result<Built, String>> {
+        let (domains, governance) = (self.domains, &*self.governance);
+        let check = |group: &[(Range<u64>, Bytes)]| {
+            let bundles = group.iter().map(|(indexes, bytes)| parse(indexes, bytes, &is_erased));
+            let checked = check_structures(domains, bundles.collect::<Result<_, _>>()?)?;
+            let verdicts = check_signatures(governance, &checked.iter().collect::<Vec<_>>());
+            verdicts.into_iter().collect::<Result<(), _>>().map(|()| checked)
+        };
+        let groups = cores::map_groups(&block.bundles, CHECKED_TOGETHER, |group| vec![check(group)]);
+        match groups.into_iter().collect::<Result<Vec<_>, Refusal>>() {
+            Ok(groups) => self.rebuild(&block.header, &groups.iter().flatten().collect::<Vec<_>>()),
+            Err(refusal) => Ok(Err(refusal.to_string())),
+        }
+    }
+
+    /// Builds a block from exactly these bundles, whose signatures hold, or says why they do not make `header`.
+    pub fn rebuild(mut self, header: &BlockHeader, bundles: &[&CheckedBundle]) -> Result<Result<Built, String>> {
+        for checked in bundles {
+            let events = checked.bundle().describe(self.next);
+            match self.offer(checked)? {
+                Verdict::Taken(_) => {}
+                Verdict::Later => {
+                    return Ok(Err(format!("{events}: no block could hold this bundle with those before it")));
+                }
+                Verdict::Refused(refusal) => return Ok(Err(format!("{events}: {refusal}"))),
+            }
+        }
+        let time = self.previous.map_or(Ok(header.time), |last| clock::time_after(&last, header.time, self.history))?;
+        let built = self.finish_at(time).filter(|built| built.block.header == *header);
+        Ok(built.ok_or_else(|| {
+            format!("the header at entry {} does not follow from its bundles and the block before it", header.index())
+        }))
+    }
+}
+
+/// A block's bundle, if it has these indexes and every body that is not erased.
+fn parse(indexes: &Range<u64>, bytes: &Bytes, is_erased: impl Fn(EventIndex) -> bool) -> Result<Bundle, Refusal> {
+    let bundle = Bundle::parse(bytes.clone())?;
+    if indexes.end - indexes.start != bundle.count() as u64 {
+        return Err(Refusal::Invalid("the block counts a bundle wrongly".into()));
+    }
+    let (present, offsets) = (bundle.present()?, 0..bundle.count() as u64);
+    let mut absent = offsets.filter(|offset| inclusion::within(&present, *offset..offset + 1).next().is_none());
+    match absent.all(|offset| is_erased(EventIndex(indexes.start + offset))) {
+        true => Ok(bundle),
+        false => Err(Refusal::Invalid("a bundle lacks the body of an event that no order erases".into())),
+    }
+}
