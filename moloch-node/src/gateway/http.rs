@@ -56,8 +56,7 @@ impl Gateway {
                 routes.add(post(path, "Splunk HEC lines.", &[TEXT]), |gateway, request| hec(gateway, request, None));
         }
         for path in ["/services/collector/health", "/services/collector/health/1.0"] {
-            let healthy = async || Json(json!({"text": "HEC is healthy", "code": 17}));
-            routes = routes.add(Operation::get(path, "Splunk HEC's health check.", Access::Open, JSON), healthy);
+            routes = routes.add(Operation::get(path, "Splunk HEC's health check.", Access::Open, JSON), hec_health);
         }
         routes.with_state(self.clone())
     }
@@ -140,6 +139,17 @@ async fn hec(State(gateway): State<Arc<Gateway>>, request: Request, format: Opti
     };
     let body = Json(json!({"text": fault.message, "code": code}));
     fault.answer(body)
+}
+
+async fn hec_health(State(gateway): State<Arc<Gateway>>) -> Response {
+    match gateway.is_failing() {
+        false => Json(json!({"text": "HEC is healthy", "code": 17})).into_response(),
+        true => {
+            let fault = Fault::unavailable("HEC is unhealthy: it could not write the last request");
+            let body = Json(json!({"text": fault.message, "code": 18}));
+            fault.answer(body)
+        }
+    }
 }
 
 /// The token after `Bearer` or `Splunk`, or the password of `Basic`, for shippers that can send nothing else.

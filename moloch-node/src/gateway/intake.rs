@@ -18,6 +18,8 @@ pub const TOKEN_ATTRIBUTE: &str = "gateway.token";
 
 /// Shippers give up after 30 seconds, and some then drop what they sent.
 const ANSWER_TIME: Duration = Duration::from_secs(20);
+/// A load balancer that has taken a failing gateway out sends nothing that could clear its name.
+const FAILURE_STANDS: Duration = Duration::from_secs(30);
 /// Up to here, mapping a body costs less than handing it to another thread.
 const INLINE_BYTES: usize = 16 << 10;
 /// More could not be written within the time for an answer, and would be sent again for ever.
@@ -62,7 +64,20 @@ impl Gateway {
             timeout_at(deadline, blocking(move || gateway.record_many(delivery, deadline).inspect(|_| drop(turn))))
                 .await
         };
-        recorded.unwrap_or_else(|_| Err(late())).inspect(|tally| self.count(tally))
+        let outcome = recorded.unwrap_or_else(|_| Err(late())).inspect(|tally| self.count(tally));
+        match &outcome {
+            Ok(tally) if tally.recorded > 0 => *self.turned_away.lock() = None,
+            Err(fault) if fault.status == StatusCode::SERVICE_UNAVAILABLE => {
+                *self.turned_away.lock() = Some(Instant::now().into_std())
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    /// Whether a sender would do well to choose another gateway.
+    pub(super) fn is_failing(&self) -> bool {
+        self.turned_away.lock().is_some_and(|when| when.elapsed() < FAILURE_STANDS)
     }
 
     /// Events of many requests share a bundle, and no thread waits for it.

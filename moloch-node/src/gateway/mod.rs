@@ -9,11 +9,12 @@ mod intake;
 mod syslog;
 mod tokens;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use axum::{Extension, extract::State};
 pub use decode::decode_body;
 use moloch_core::{Client, Home, Key, Result, Writer};
+use parking_lot::Mutex;
 pub use tokens::Listed;
 pub(crate) use tokens::Tokens;
 use tokio::sync::Semaphore;
@@ -36,6 +37,8 @@ pub(crate) struct Gateway {
     patient_writer: Writer,
     options: Options,
     bulk_turns: Arc<Semaphore>,
+    /// When the last request that had records was told to try again, if it was.
+    turned_away: Mutex<Option<Instant>>,
 }
 
 /// Starts a gateway that writes through `client` with a writer's key, and takes the tokens of `home`.
@@ -68,6 +71,7 @@ impl Gateway {
             patient_writer: writer(&client.clone().with_patience(syslog::PATIENCE))?,
             options: Options { zone, lenient: true, ..Options::default() },
             bulk_turns: Arc::new(Semaphore::new(BULK_REQUESTS)),
+            turned_away: Mutex::default(),
         }))
     }
 }

@@ -180,9 +180,12 @@ fn a_gateway_alone_answers_503_while_it_cannot_write() {
 
     let listen = format!("node --listen {}", address(&node.url));
     node.stop("TERM");
+    shipping.server.get("/services/collector/health").is(200, "HEC is healthy");
     shipping.post("/v1/events", &[], numbered(1..1000)).is(503, "");
+    shipping.server.get("/services/collector/health").is(503, "unhealthy");
     let _node = site.serve(&listen);
     shipping.post("/v1/events", &[], numbered(1..1000)).is(200, "");
+    shipping.server.get("/services/collector/health").is(200, "HEC is healthy");
 
     site.ok("admin revoke-key edge");
     shipping.post("/v1/events", &[], numbered(0..1)).is(503, "revoked");
