@@ -14,5 +14,6 @@ mod monitor;
 mod net;
 pub mod render;
 pub mod server;
+mod threads;
 mod typed;
 mod words;

@@ -5,13 +5,13 @@ mod json;
 use std::borrow::Cow;
 
 use base64::prelude::*;
+pub(crate) use json::Object;
 use json::shown_attributes;
-pub use json::{Object, json_line, statement_json};
+pub use json::{json_line, statement_json};
 use moloch_core::{Content, Field, Record, Subject, Value};
 use serde_json::json;
 
-/// The header of CSV.
-pub const CSV_COLUMNS: [&str; 13] = [
+const CSV_COLUMNS: [&str; 13] = [
     "index",
     "id",
     "time",
@@ -28,15 +28,15 @@ pub const CSV_COLUMNS: [&str; 13] = [
 ];
 
 /// Stands for a field that the keys at hand do not open.
-pub const SEALED: &str = "(sealed)";
+pub(crate) const SEALED: &str = "(sealed)";
 
 /// Why an event by this writer is malformed.
-pub fn malformed(writer: &str) -> String {
+pub(crate) fn malformed(writer: &str) -> String {
     format!("its writer, {writer}, sealed something other than it committed to")
 }
 
 /// Text with the characters that a terminal would obey, or that reorder what it shows, written as JSON escapes.
-pub fn harmless(text: &str, keep_lines: bool) -> Cow<'_, str> {
+pub(crate) fn harmless(text: &str, keep_lines: bool) -> Cow<'_, str> {
     let is_harmful = |letter: char| match letter {
         '\n' | '\t' => !keep_lines,
         _ => {
@@ -57,7 +57,7 @@ pub fn harmless(text: &str, keep_lines: bool) -> Cow<'_, str> {
 /// Text for a cell of CSV. A spreadsheet would run one that starts like a formula.
 ///
 /// Where the list separator is not a comma, it also starts a cell after a semicolon, a tab or a line break within one.
-pub fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     const SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
     let is_blank = |letter: char| letter.is_whitespace() || letter.is_control() || letter == '\u{feff}';
     let mut cell = String::with_capacity(text.len() + 1);
@@ -69,7 +69,7 @@ pub fn inert(text: &str) -> String {
 }
 
 /// Lines of JSON that are harmless wherever they go. They mean the same, since what is escaped is within strings.
-pub fn harmless_json(lines: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn harmless_json(lines: &[u8]) -> Cow<'_, [u8]> {
     // Each harmful character that JSON allows as it is starts with one of these.
     let may_be_harmful = memchr::memchr3(0x7f, 0xc2, 0xe2, lines).or_else(|| memchr::memchr(0xd8, lines)).is_some();
     match may_be_harmful {
@@ -78,8 +78,31 @@ pub fn harmless_json(lines: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// Appends a record as a row of CSV.
-pub fn csv_row(record: &Record, out: &mut csv::Writer<Vec<u8>>) {
+/// The first line of CSV.
+pub(crate) fn csv_header() -> String {
+    format!("{}\n", CSV_COLUMNS.join(","))
+}
+
+/// Records as rows of CSV.
+pub(crate) fn csv_rows(records: &[Record]) -> Vec<u8> {
+    let mut out = csv::Writer::from_writer(Vec::with_capacity(records.iter().map(printed_bytes).sum()));
+    records.iter().for_each(|record| csv_row(record, &mut out));
+    out.into_inner().expect("writing to memory cannot fail")
+}
+
+/// Records as lines of JSON.
+pub(crate) fn json_lines(records: &[Record]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(records.iter().map(printed_bytes).sum());
+    records.iter().for_each(|record| json_line(record, &mut out));
+    out
+}
+
+/// About what a record takes as JSON or CSV.
+pub(crate) fn printed_bytes(record: &Record) -> usize {
+    512 + record.metadata.as_ref().map_or(0, Vec::len)
+}
+
+fn csv_row(record: &Record, out: &mut csv::Writer<Vec<u8>>) {
     let text = |text: &Option<String>| text.as_deref().map(inert).unwrap_or_default();
     let bytes = record.metadata.as_deref().unwrap_or_default();
     let (metadata, base64) = match (record.statement(), str::from_utf8(bytes)) {
@@ -106,7 +129,7 @@ pub fn csv_row(record: &Record, out: &mut csv::Writer<Vec<u8>>) {
 }
 
 /// A field as one line of text, unless it is hidden. One that is absent is a dash.
-pub fn field_text(content: &Content, field: Field) -> Option<String> {
+pub(crate) fn field_text(content: &Content, field: Field) -> Option<String> {
     let text = match field {
         Field::Attributes => {
             let attribute = |(name, value): &(String, Option<Value>)| {

@@ -27,7 +27,7 @@ fn with_examples(parent: &str, command: Command) -> Command {
     let (call, least) = (format!("{parent} {}", command.get_name()), 1 + usize::from(command.has_subcommands()));
     let runs = |line: &&str| {
         let is_word = |rest: &str| rest.is_empty() || rest.starts_with(' ');
-        !line.starts_with('#') && line.split_once(&call).is_some_and(|(_, rest)| is_word(rest))
+        !line.starts_with('#') && line.contains(&call) && line.split_once(&call).is_some_and(|(_, rest)| is_word(rest))
     };
     let shown = EXAMPLES.split("\n\n").filter(|paragraph| paragraph.lines().filter(runs).count() >= least);
     let shown: Vec<String> =

@@ -35,9 +35,7 @@ impl Printer {
         Ok(match (context.json, form.csv, form.raw) {
             (false, false, false) => Printer::Table(Table::of_events(output::room()).into()),
             (true, false, false) => Printer::Json,
-            (false, true, _) => {
-                output::write(format!("{}\n", render::CSV_COLUMNS.join(",")).as_bytes()).map(|()| Printer::Csv)?
-            }
+            (false, true, _) => output::write(render::csv_header().as_bytes()).map(|()| Printer::Csv)?,
             (false, _, true) => Printer::Raw { sealed: 0 },
             (true, ..) => return Err(two_forms()),
         })
@@ -52,16 +50,8 @@ impl Printer {
         };
         match self {
             Printer::Table(table) => table.events(records).write(),
-            Printer::Json => in_parallel(|records| {
-                let mut out = Vec::with_capacity(records.iter().map(|record| 512 + metadata_bytes(record)).sum());
-                records.iter().for_each(|record| render::json_line(record, &mut out));
-                out
-            }),
-            Printer::Csv => in_parallel(|records| {
-                let mut out = csv::Writer::from_writer(Vec::new());
-                records.iter().for_each(|record| render::csv_row(record, &mut out));
-                out.into_inner().expect("writing to memory cannot fail")
-            }),
+            Printer::Json => in_parallel(render::json_lines),
+            Printer::Csv => in_parallel(render::csv_rows),
             Printer::Raw { sealed } => {
                 *sealed += records.iter().filter(|record| record.metadata.is_none()).count() as u64;
                 let lines =
@@ -88,7 +78,7 @@ impl Printer {
             self.print(&first)?;
         } else {
             // One batch is written while the next is fetched and opened.
-            let (sender, receiver) = mpsc::sync_channel(0);
+            let (sender, receiver) = mpsc::sync_channel(1);
             thread::scope(|scope| {
                 let printing =
                     scope.spawn(|| [first].into_iter().chain(receiver).try_for_each(|batch| self.print(&batch)));
@@ -107,14 +97,10 @@ fn take_batch(records: &mut impl Iterator<Item = Record>) -> Vec<Record> {
         && bytes < PRINTED_BYTES_TOGETHER
         && let Some(record) = records.next()
     {
-        bytes += metadata_bytes(&record);
+        bytes += render::printed_bytes(&record);
         batch.push(record);
     }
     batch
-}
-
-fn metadata_bytes(record: &Record) -> usize {
-    record.metadata.as_ref().map_or(0, Vec::len)
 }
 
 /// clap cannot refuse this, since `--json` may stand before the command.

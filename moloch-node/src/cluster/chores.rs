@@ -14,7 +14,7 @@ use moloch_chain::member::Member;
 use moloch_core::{Client, Error, Result};
 use parking_lot::Mutex;
 
-use super::{Node, Peer, spawn};
+use super::{Node, Peer};
 
 /// How long one peer is fetched from before the next is tried, so that a slow one cannot hold us back.
 const TURN: Duration = Duration::from_secs(10);
@@ -42,8 +42,8 @@ impl Chores {
             source: None,
             turn: 0,
         };
-        let following = spawn("moloch-follow", move || behind.iter().for_each(|()| follower.catch_up()))?;
-        let erasing = spawn("moloch-erase", move || {
+        let following = crate::threads::spawn("follow", move || behind.iter().for_each(|()| follower.catch_up()))?;
+        let erasing = crate::threads::spawn("erase", move || {
             for cause in owed.iter().filter_map(|()| chain.carry_out_erasures(true).err()) {
                 tracing::error!(%cause, "an erasure is unfinished");
             }

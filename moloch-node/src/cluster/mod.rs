@@ -90,7 +90,7 @@ impl Cluster {
         let attendance = Attendance { node: node.clone(), member, conduct, chores };
         let driver = attendance.join()?;
         network.listen(config.listen)?;
-        let driving = spawn("moloch-cluster", move || attendance.run(driver, &events))?;
+        let driving = crate::threads::spawn("cluster", move || attendance.run(driver, &events))?;
         Ok(Cluster { node, network: Some(network), threads: [driving].into_iter().chain(threads).collect() })
     }
 
@@ -129,9 +129,4 @@ pub fn read_journal(directory: &std::path::Path, name: &str) -> Result<Vec<Vec<u
     let mut log = moloch_storage::Journal::open(&directory, name)?;
     let height = log.height();
     Ok(engine::read(&mut log, height)?.iter().map(moloch_core::codec::Wire::encode).collect())
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let thread = thread::Builder::new().name(name.into()).spawn(work);
-    thread.map_err(|cause| Error::Unavailable(format!("cannot start a thread: {cause}")))
 }

@@ -3,12 +3,11 @@
 use std::{
     net::SocketAddr,
     sync::{Arc, mpsc},
-    thread,
     time::Duration,
 };
 
 use axum::Extension;
-use moloch_core::{Error, Result};
+use moloch_core::Result;
 use parking_lot::Mutex;
 
 use super::{Monitor, Report, Trouble};
@@ -42,8 +41,7 @@ pub fn serve(mut monitor: Monitor, interval: Duration, listen: SocketAddr, confi
             }
         }
     };
-    let thread = thread::Builder::new().name("moloch-monitor".into()).spawn(work);
-    thread.map_err(|cause| Error::Unavailable(format!("no thread for the monitor: {cause}")))?;
+    crate::threads::spawn("monitor", work)?;
     service.keep(stop);
     Ok(service)
 }

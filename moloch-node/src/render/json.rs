@@ -12,7 +12,7 @@ use crate::formats::is_json;
 const IN_MEMORY: &str = "writing to memory cannot fail";
 
 /// A JSON object that is being appended to a buffer. Its members' names need no escapes.
-pub struct Object<'a> {
+pub(crate) struct Object<'a> {
     out: &'a mut Vec<u8>,
     separator: u8,
 }

@@ -13,8 +13,7 @@ use std::{
 use bytes::Bytes;
 use moloch_chain::Chain;
 use moloch_core::{
-    BlockFront, Client, EntryKind, Error, EventIndex, KeyNumber, Ledger, LogSize, Page, Read, Result, Search,
-    Statement, Time,
+    BlockFront, Client, EntryKind, EventIndex, KeyNumber, Ledger, LogSize, Page, Read, Result, Search, Statement, Time,
 };
 use parking_lot::Mutex;
 
@@ -41,7 +40,9 @@ impl Node {
         let page = self.chain.search(search)?;
         let present = page.excerpts.iter().flat_map(|excerpt| excerpt.bundle.present().unwrap_or_default());
         let stretch = search.indexes.first().zip(search.indexes.last()).map(|(first, last)| first.start..last.end);
-        self.note(key, stretch.unwrap_or_default(), present.map(|rows| rows.end - rows.start).sum());
+        let results = present.map(|rows| rows.end - rows.start).sum();
+        let gives_users_events = search.kind == EntryKind::User && results > 0;
+        self.note(key, results, !gives_users_events && self.is_echo(stretch.unwrap_or_default()).unwrap_or(false));
         Ok(page)
     }
 
@@ -53,14 +54,14 @@ impl Node {
             rest = rest.get(front.block_bytes()..).unwrap_or_default();
         }
         if !blocks.is_empty() {
-            self.note(key, from.0..end, events);
+            self.note(key, events, self.is_echo(from.0..end).unwrap_or(false));
         }
         Ok(blocks)
     }
 
-    fn note(&self, key: KeyNumber, stretch: Range<u64>, results: u64) {
+    fn note(&self, key: KeyNumber, results: u64, is_echo: bool) {
         self.front.metrics.queries.add(1);
-        if !self.is_echo(stretch).unwrap_or(false) {
+        if !is_echo {
             self.reads.add(Read { key, time: Time::now(), queries: 1, results });
         }
     }
@@ -124,8 +125,7 @@ impl Recorder {
             }
             notes.record(&client, &chain);
         };
-        let thread = thread::Builder::new().name("moloch-reads".into()).spawn(work);
-        let thread = thread.map_err(|cause| Error::Unavailable(format!("no thread to record reads: {cause}")))?;
+        let thread = crate::threads::spawn("reads", work)?;
         Ok(Recorder { journal, running: Some((stop, thread)) })
     }
 

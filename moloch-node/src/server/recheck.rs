@@ -4,12 +4,11 @@ use std::{
     collections::BTreeMap,
     ops::Range,
     sync::{Arc, mpsc},
-    thread,
     time::{Duration, Instant},
 };
 
 use moloch_chain::Chain;
-use moloch_core::{Error, Result, Time};
+use moloch_core::{Result, Time};
 use parking_lot::Mutex;
 
 use crate::{
@@ -59,8 +58,7 @@ impl Rechecking {
                 wait = between_passes;
             }
         };
-        let thread = thread::Builder::new().name("moloch-recheck".into()).spawn(work);
-        thread.map_err(|cause| Error::Unavailable(format!("no thread to check the stored chain: {cause}")))?;
+        crate::threads::spawn("recheck", work)?;
         Ok(Rechecking { _stop: stop })
     }
 }

@@ -6,7 +6,7 @@ use std::{sync::mpsc, thread, time::Duration};
 
 use moloch_chain::{Chain, Witnessed};
 use moloch_core::{
-    Error, Head, Ledger, LogSize, Result, Witnesses, files,
+    Head, Ledger, LogSize, Result, Witnesses, files,
     remote::{Endpoint, RemoteWitness},
 };
 use parking_lot::Mutex;
@@ -45,8 +45,7 @@ impl Witnessing {
                 }
             }
         };
-        let thread = thread::Builder::new().name("moloch-witness".into()).spawn(work);
-        thread.map_err(|cause| Error::Unavailable(format!("no thread for the witnesses: {cause}")))?;
+        crate::threads::spawn("witness", work)?;
         Ok(Some(Witnessing { _stop: stop }))
     }
 }

@@ -50,7 +50,7 @@ pub fn events(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
     let (pipe, body) = Pipe::new(&explorer.front);
     save(explorer, screen, if is_csv { "events.csv" } else { "events.jsonl" }, File::Stream(body))?;
     if is_csv {
-        pipe.send(format!("{}\n", render::CSV_COLUMNS.join(",")))?;
+        pipe.send(render::csv_header())?;
     }
     let mut export = Export { pipe, is_csv, held: Default::default(), events: 0 };
     let report = |markup| drop(screen.fill("export", markup));
@@ -100,21 +100,13 @@ impl Export {
 
     fn add(&mut self, record: Record) -> Result<()> {
         self.events += 1;
-        self.held.1 += 512 + record.metadata.as_ref().map_or(0, Vec::len);
+        self.held.1 += render::printed_bytes(&record);
         self.held.0.push(record);
         if self.held.1 >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (records, bytes) = std::mem::take(&mut self.held);
-        let mut chunk = Vec::with_capacity(bytes);
-        if self.is_csv {
-            let mut rows = csv::Writer::from_writer(chunk);
-            records.iter().for_each(|record| render::csv_row(record, &mut rows));
-            chunk = rows.into_inner().expect("writing to memory cannot fail");
-        } else {
-            records.iter().for_each(|record| render::json_line(record, &mut chunk));
-        }
-        self.pipe.send(chunk)
+        let (records, _) = std::mem::take(&mut self.held);
+        self.pipe.send(if self.is_csv { render::csv_rows(&records) } else { render::json_lines(&records) })
     }
 }
