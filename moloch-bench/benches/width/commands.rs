@@ -6,15 +6,16 @@ use moloch_bench::Result;
 use moloch_chain::Chain;
 
 use crate::{
-    features::{MOST_READ, places},
+    features::{MOST_READ, Places},
     shape::{RARE, Sample},
     sheet::Sheet,
 };
 
 pub fn run(sample: &Sample, scratch: &Path, sheet: &mut Sheet) -> Result<()> {
     let (site, proof) = (&sample.site, scratch.join("event.proof"));
-    let places = places(&Chain::open(site.home.path())?.reader()?, 200)?;
-    let place = |run: u64| places[run as usize % places.len()];
+    let reader = Chain::open(site.home.path())?.reader()?;
+    let places = Places::new(&reader, 200);
+    let place = |run| places.get(run);
     let quietly = |line: &str| match site.command(line, &[]).stdout(Stdio::null()).status()?.success() {
         true => Result::Ok(()),
         false => Err(format!("moloch {line} failed").into()),

@@ -1,6 +1,7 @@
 //! What a Rust program does, on the chain's files and through a node.
 
 use std::{
+    cell::OnceCell,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
@@ -62,14 +63,29 @@ fn reader(client: &Client, sample: &Sample) -> Result<Reader> {
     Ok(Reader::with_cache(client, vec![sample.key(Role::Reader)?], &sample.site.home.key_directory()))
 }
 
-/// The indexes of some events from all over the log.
-pub fn places(reader: &Reader, count: u64) -> Result<Vec<EventIndex>> {
-    let size = reader.client().view().checkpoint.size().0;
-    let near = |number| Filter { before: Some(EventIndex(size - scattered(number, size))), ..Filter::default() };
-    let found = (0..count).map(|number| reader.query(&near(number))?.newest_first().limit(1).next().transpose());
-    Ok(found
-        .filter_map(|record| Some(record.transpose()?.map(|record| record.index)))
-        .collect::<moloch_core::Result<_>>()?)
+/// The indexes of some events from all over the log. They are found in the first run, which is not timed.
+pub struct Places<'a> {
+    reader: &'a Reader,
+    count: u64,
+    found: OnceCell<Vec<EventIndex>>,
+}
+
+impl Places<'_> {
+    pub fn new(reader: &Reader, count: u64) -> Places<'_> {
+        Places { reader, count, found: OnceCell::new() }
+    }
+
+    pub fn get(&self, run: u64) -> EventIndex {
+        let found = self.found.get_or_init(|| self.find().expect("the chain can be read"));
+        found[run as usize % found.len()]
+    }
+
+    fn find(&self) -> moloch_core::Result<Vec<EventIndex>> {
+        let size = self.reader.client().view().checkpoint.size().0;
+        let near = |number| Filter { before: Some(EventIndex(size - scattered(number, size))), ..Filter::default() };
+        let last = |number| self.reader.query(&near(number))?.newest_first().limit(1).next().transpose();
+        (0..self.count).filter_map(|number| Some(last(number).transpose()?.map(|record| record.index))).collect()
+    }
 }
 
 fn count(reader: &Reader, filter: &Filter, limit: u64) -> Result<u64> {
@@ -83,8 +99,8 @@ fn by_actor(actor: &str) -> Filter {
 
 fn through(way: &str, client: &Client, sample: &Sample, sheet: &mut Sheet) -> Result<()> {
     let (reader, row) = (reader(client, sample)?, |name: &str| format!("{name}: {way}"));
-    let (places, size) = (places(&reader, PLACES)?, client.sync()?.checkpoint.size());
-    let place = |run: u64| places[run as usize % places.len()];
+    let (places, size) = (Places::new(&reader, PLACES), client.sync()?.checkpoint.size());
+    let place = |run| places.get(run);
     sheet.time(&row("inclusion proof"), |run| Ok(client.ledger().inclusion(&[place(run).span(1)], size)?))?;
     sheet.time(&row("one event, opened and verified"), |run| Ok(reader.show(place(run))?))?;
     sheet.time(&row("prove an actor, and verify that"), |run| {
@@ -109,10 +125,11 @@ fn through(way: &str, client: &Client, sample: &Sample, sheet: &mut Sheet) -> Re
 
 /// One reader takes turns at one event, the newest 20, and a resource's last, while one writer goes as fast as it can.
 fn during_writes(reader: &Reader, writer: &Writer, sample: &Sample, sheet: &mut Sheet) -> Result<()> {
-    let (places, is_over, mut times) = (places(reader, PLACES)?, AtomicBool::new(false), Vec::new());
+    let (places, is_over, mut times) = (Places::new(reader, PLACES), AtomicBool::new(false), Vec::new());
     let newest = |filter: Filter, limit| {
         reader.query(&filter)?.newest_first().limit(limit).try_for_each(|record| record.map(drop))
     };
+    places.get(0);
     let (started, mut written) = (Instant::now(), 0);
     thread::scope(|scope| {
         let numbers = (sample.events..).take_while(|_| !is_over.load(Relaxed)).inspect(|_| written += 1);
@@ -121,7 +138,7 @@ fn during_writes(reader: &Reader, writer: &Writer, sample: &Sample, sheet: &mut 
             let (resource, asking) =
                 (sample.event(scattered(run, sample.events)).resource.map(String::from), Instant::now());
             match run % 3 {
-                0 => reader.show(places[run as usize % places.len()]).map(drop),
+                0 => reader.show(places.get(run)).map(drop),
                 1 => newest(Filter::default(), 20),
                 _ => newest(Filter { resource, ..Filter::default() }, 1),
             }

@@ -52,10 +52,9 @@ fn main() -> Result<ExitCode> {
         let home = if keep { &directory } else { scratch.path() }.join(format!("{shape}-{events}"));
         sheet.start_column(shape.to_string());
         let sample = Sample::open_or_write(*shape, events, home, &mut sheet)?;
-        sample.warm()?;
-        features::in_process(&sample, &mut sheet)?;
-        commands::run(&sample, scratch.path(), &mut sheet)?;
-        features::over_http(&sample, &mut sheet)?;
+        sample.warm().and_then(|()| features::in_process(&sample, &mut sheet))?;
+        sample.warm().and_then(|()| commands::run(&sample, scratch.path(), &mut sheet))?;
+        sample.warm().and_then(|()| features::over_http(&sample, &mut sheet))?;
     }
     print!("{sheet}");
     Ok(ExitCode::SUCCESS)

@@ -79,10 +79,11 @@ impl Sample {
         Ok(sample)
     }
 
-    /// Reads every file once.
+    /// Reads every file. Some systems empty the cache of pages that have been idle for a minute.
     pub fn warm(&self) -> Result<()> {
-        let read =
-            |entry: io::Result<fs::DirEntry>| io::copy(&mut File::open(entry?.path())?, &mut io::sink()).map(drop);
+        let read = |entry: io::Result<fs::DirEntry>| {
+            io::copy(&mut io::BufReader::with_capacity(1 << 18, File::open(entry?.path())?), &mut io::sink()).map(drop)
+        };
         Ok(fs::read_dir(self.site.home.data())?.try_for_each(read)?)
     }
 
