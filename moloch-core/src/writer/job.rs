@@ -140,6 +140,11 @@ pub(super) struct Job {
 }
 
 impl Job {
+    /// The bytes that its events take.
+    pub fn bytes(&self) -> usize {
+        self.batch.bytes()
+    }
+
     pub fn run(self, sealing: &Sealing) {
         let mut outcome = self.attempt(sealing);
         for _ in 1..MAX_ATTEMPTS {
@@ -162,7 +167,7 @@ impl Job {
 
     fn attempt(&self, sealing: &Sealing) -> Result<(Signed, BundleReceipt)> {
         let (session, domains) = (sealing.session()?, sealing.client.domains());
-        let turn = (self.batch.bytes() >= TURN_BYTES).then(Turn::wait);
+        let turn = (self.bytes() >= TURN_BYTES).then(Turn::wait);
         let sealed = session.sealer.seal(domains, self.progress.id, self.position, &self.batch);
         drop(turn);
         let careful = self.position <= self.progress.careful_until.load(SeqCst);

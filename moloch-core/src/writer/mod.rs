@@ -153,9 +153,9 @@ impl Shared {
                 Ok(()) => window.called += 1,
                 Err(_) if window.is_attended() => return,
                 Err(cause) => {
-                    let job = window.take().expect("a worker was wanted for one");
+                    let Some(job) = window.take() else { return };
                     job.finish(Err(Error::Unavailable(format!("no thread for the writer: {cause}"))));
-                    self.finish(window);
+                    self.finish(window, job.bytes());
                 }
             }
         }
@@ -171,12 +171,13 @@ impl Shared {
     }
 
     fn run(&self, window: &mut MutexGuard<'_, Window>, job: Job) {
+        let bytes = job.bytes();
         MutexGuard::unlocked(window, || job.run(&self.sealing.upgrade().expect("the owner waits for every job")));
-        self.finish(window);
+        self.finish(window, bytes);
     }
 
-    fn finish(&self, window: &mut Window) {
-        window.finish();
+    fn finish(&self, window: &mut Window, bytes: usize) {
+        window.finish(bytes);
         self.finished.notify(usize::MAX);
     }
 }
