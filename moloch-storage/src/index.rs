@@ -11,6 +11,9 @@ use crate::{
 };
 
 const MAGIC: [u8; 14] = *b"moloch index\n\x01";
+/// Most segments lack the term that is looked for. A filter of this many bytes for each posting says so of all but one
+/// in 16, after one read.
+const FILTER_BYTES_EACH: usize = 2;
 
 /// Ties an index to one state of one segment. Erasure always shortens a segment.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +63,7 @@ pub(crate) struct Index {
     front: Front,
     places: Table<Place, { Place::BYTES }>,
     postings: Table<(u32, u16), 6>,
+    filter: Table<u8, 1>,
     nodes: Table<Hash, 32>,
 }
 
@@ -70,9 +74,10 @@ impl Index {
         let stamp = Some(front.stamp).filter(|stamp| stamp.start <= stamp.end).ok_or(Stale)?;
         let (places, postings) =
             (Table::at(&mut at, front.bundles as usize), Table::at(&mut at, front.postings as usize));
+        let filter = Table::at(&mut at, FILTER_BYTES_EACH * front.postings as usize);
         let nodes = Table::at(&mut at, (LOWEST_KEPT_LEVEL..64).map(|level| stamp.nodes(level)).sum::<u64>() as usize);
         if (front.magic, at) == (MAGIC, paged.len()) {
-            Ok(Index { paged, front, places, postings, nodes })
+            Ok(Index { paged, front, places, postings, filter, nodes })
         } else {
             Err(Stale)
         }
@@ -85,6 +90,11 @@ impl Index {
         let mut postings: Vec<u64> =
             tables.postings.iter().map(|(term, bundle)| u64::from(term.0) << 16 | u64::from(*bundle)).collect();
         postings.sort_unstable();
+        let mut filter = vec![0u8; FILTER_BYTES_EACH * postings.len()];
+        for (term, _) in &tables.postings {
+            let (byte, bit) = place_in_filter(*term, filter.len());
+            filter[byte] |= bit;
+        }
         let paged = paged::in_memory(|out| {
             out.put(&Front {
                 magic: MAGIC,
@@ -95,6 +105,7 @@ impl Index {
             })?;
             tables.places.iter().try_for_each(|place| out.put(place))?;
             postings.iter().try_for_each(|posting| out.put(&((posting >> 16) as u32, *posting as u16)))?;
+            filter.iter().try_for_each(|byte| out.put(byte))?;
             (LOWEST_KEPT_LEVEL..64).flat_map(|level| tables.log.completed(level)).try_for_each(|node| out.put(node))
         });
         Index::open(paged).expect("it was just written")
@@ -117,6 +128,11 @@ impl Index {
     }
 }
 
+/// The byte that stands for a term in a filter of this length, and its bit there.
+fn place_in_filter(term: Term, bytes: usize) -> (usize, u8) {
+    (((u64::from(term.0) * bytes as u64) >> 32) as usize, 1 << (term.0 % 8))
+}
+
 struct Reading<'a> {
     index: &'a Index,
     pages: Pages<'a>,
@@ -137,7 +153,11 @@ impl Lookup for Reading<'_> {
     }
 
     fn postings(&self, term: Term) -> Result<Vec<usize>, Stale> {
-        let (postings, mut numbers) = (&self.index.postings, Vec::new());
+        let (Index { postings, filter, .. }, mut numbers) = (self.index, Vec::new());
+        let (byte, bit) = place_in_filter(term, filter.count);
+        if filter.count == 0 || filter.get(&self.pages, byte)? & bit == 0 {
+            return Ok(numbers);
+        }
         for at in
             postings.interpolate(&self.pages, 0..1 << 32, term.0.into(), |(other, _)| other.into())?..postings.count
         {
