@@ -69,12 +69,12 @@ pub(crate) fn inert(text: &str) -> String {
 }
 
 /// Lines of JSON that are harmless wherever they go. They mean the same, since what is escaped is within strings.
-pub(crate) fn harmless_json(lines: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn harmless_json(lines: Vec<u8>) -> Vec<u8> {
     // Each harmful character that JSON allows as it is starts with one of these.
-    let may_be_harmful = memchr::memchr3(0x7f, 0xc2, 0xe2, lines).or_else(|| memchr::memchr(0xd8, lines)).is_some();
+    let may_be_harmful = memchr::memchr3(0x7f, 0xc2, 0xe2, &lines).or_else(|| memchr::memchr(0xd8, &lines)).is_some();
     match may_be_harmful {
-        true => harmless(&String::from_utf8_lossy(lines), true).into_owned().into_bytes().into(),
-        false => lines.into(),
+        true => harmless(&String::from_utf8_lossy(&lines), true).into_owned().into_bytes(),
+        false => lines,
     }
 }
 

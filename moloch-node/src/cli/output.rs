@@ -78,7 +78,7 @@ impl Styled {
 
 /// Writes results that are lines of JSON.
 pub fn write_json(lines: &[u8]) -> Result<()> {
-    write_as_it_is(&harmless_json(lines))
+    write_as_it_is(&harmless_json(lines.to_vec()))
 }
 
 /// Writes results. To a file or a pipe they go byte for byte.

@@ -42,15 +42,14 @@ impl Printer {
     }
 
     pub fn print(&mut self, records: &[Record]) -> Result<()> {
-        let write = if matches!(self, Printer::Json) { output::write_json } else { output::write };
         let in_parallel = |format: fn(&[Record]) -> Vec<u8>| {
             let parts: Vec<Vec<u8>> =
                 if records.len() > 256 { records.par_chunks(256).map(format).collect() } else { vec![format(records)] };
-            parts.iter().try_for_each(|part| write(part))
+            parts.iter().try_for_each(|part| output::write(part))
         };
         match self {
             Printer::Table(table) => table.events(records).write(),
-            Printer::Json => in_parallel(render::json_lines),
+            Printer::Json => in_parallel(|records| render::harmless_json(render::json_lines(records))),
             Printer::Csv => in_parallel(render::csv_rows),
             Printer::Raw { sealed } => {
                 *sealed += records.iter().filter(|record| record.metadata.is_none()).count() as u64;
