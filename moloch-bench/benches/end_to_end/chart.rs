@@ -1,15 +1,27 @@
 //! The figures of a run as bars, in an SVG that reads on a light page and on a dark one.
 
+use std::fmt;
+
 const LABEL_WIDTH: f64 = 130.0;
 const BAR_WIDTH: f64 = 420.0;
 const LINE_HEIGHT: usize = 20;
 
 /// One product's figure in one row.
+#[derive(Clone)]
 pub struct Bar {
     pub row: &'static str,
     pub unit: &'static str,
     pub product: String,
     pub figure: f64,
+}
+
+/// The first three columns of a table.
+impl fmt::Display for Bar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Bar { row, unit, product, figure } = self;
+        let figure = format!("{figure:.*} {unit}", if *unit == "ms" { 3 } else { 0 });
+        write!(f, "{row:<18}{product:<16}{figure:>21}")
+    }
 }
 
 /// The rows in which a peer ran. Each has a scale of its own.

@@ -10,10 +10,12 @@ mod network;
 
 use std::{
     fs::{File, Metadata},
+    num::NonZero,
     path::{Path, PathBuf},
     process::{Command, ExitCode},
 };
 
+use chart::Bar;
 use moloch_bench::{
     Result,
     process::ROLE,
@@ -62,6 +64,9 @@ struct Arguments {
     /// Build the drivers of Tessera and CometBFT, which takes Go, and run them too. All rows then run by default
     #[arg(long)]
     with_peers: bool,
+    /// Run all the rows this many times, and give the median of each
+    #[arg(long, default_value = "1")]
+    rounds: NonZero<usize>,
     /// Draw the rows that have peers in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -100,10 +105,27 @@ fn compare(mut arguments: Arguments) -> Result<()> {
         arguments.peers.push(build_peer("tessera")?);
         arguments.cluster_peers.push(build_peer("cometbft")?);
     }
-    // Nothing is deleted until the end, since freeing blocks slows the run that follows.
-    let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     let file = tempfile::NamedTempFile::new()?.into_temp_path();
     write_records(&file, 0..if arguments.run.bench { arguments.events } else { 1000 })?;
+    let rounds: Vec<Vec<Bar>> = (0..arguments.rounds.get()).map(|_| round(&arguments, &file)).collect::<Result<_>>()?;
+    let median = |at: usize| {
+        let mut bars: Vec<&Bar> = rounds.iter().map(|round| &round[at]).collect();
+        bars.sort_by(|one, other| one.figure.total_cmp(&other.figure));
+        bars[bars.len() / 2].clone()
+    };
+    let medians: Vec<Bar> = (0..rounds[0].len()).map(median).collect();
+    if rounds.len() > 1 {
+        println!("{:<18}{:<16}{:>21}", "row", "product", "median");
+        medians.iter().for_each(|bar| println!("{bar}"));
+    }
+    Ok(arguments.chart.iter().try_for_each(|path| std::fs::write(path, chart::svg(&medians)))?)
+}
+
+/// Runs and prints each row once.
+fn round(arguments: &Arguments, file: &Path) -> Result<Vec<Bar>> {
+    // Freeing blocks slows the run that follows. So nothing is deleted within a round, and a sync comes between two.
+    Command::new("sync").status()?;
+    let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     println!("{:<18}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
     let is_wanted = |row: &str| match &arguments.rows[..] {
         [] => arguments.with_peers || !row.starts_with("cluster"),
@@ -121,19 +143,14 @@ fn compare(mut arguments: Arguments) -> Result<()> {
         for (product, mut command, mode) in runs {
             let directory = scratch.path().join(format!("{product}-{mode}"));
             // Every product finds the file in the page cache.
-            std::io::copy(&mut File::open(&file)?, &mut std::io::sink())?;
-            let run = Spent::by(command.arg(mode).arg(&file).arg(&directory))?;
+            std::io::copy(&mut File::open(file)?, &mut std::io::sink())?;
+            let run = Spent::by(command.arg(mode).arg(file).arg(&directory))?;
             let figure: f64 = run.printed.trim().parse().map_err(|_| format!("{command:?} printed no figure"))?;
-            bars.push(chart::Bar { row, unit, product: product.to_string(), figure });
-            let figure = format!("{:.*} {unit}", if unit == "ms" { 3 } else { 0 }, figure);
-            println!(
-                "{row:<18}{product:<16}{figure:>21}{:>14.0}{:>14.1}",
-                run.memory_bytes as f64 / 1e6,
-                bytes_under(&directory) as f64 / 1e6
-            );
+            let bar = bars.push_mut(Bar { row, unit, product: product.to_string(), figure });
+            println!("{bar}{:>14.0}{:>14.1}", run.memory_bytes as f64 / 1e6, bytes_under(&directory) as f64 / 1e6);
         }
     }
-    Ok(arguments.chart.iter().try_for_each(|path| std::fs::write(path, chart::svg(&bars)))?)
+    Ok(bars)
 }
 
 fn bytes_under(directory: &Path) -> u64 {
