@@ -135,7 +135,8 @@ impl BlockFront {
         let table = take_bytes(&mut rest, TABLE_ROW_BYTES * usize::from(bundles))?;
         let checksum = crc32fast::hash(&bytes[..bytes.len() - rest.len()]);
         Malformed::unless(checksum == u32::take(&mut rest)?, "a block header fails its checksum")?;
-
+        // Indexes saturate, so past the last one any counts would add up.
+        Malformed::unless(header.size().0 < u64::MAX, "a block reaches past the last index")?;
         Ok((header, table, bytes.len() - rest.len()))
     }
 

@@ -122,3 +122,13 @@ fn a_made_up_genesis_is_refused_before_it_is_applied() {
     let refusal = Governance::replay(fixture.trust().chain(), vec![genesis]).unwrap_err();
     assert!(refusal.contains("another chain"), "{refusal}");
 }
+
+#[test]
+fn a_block_that_reaches_past_the_last_index_is_refused() {
+    let genesis = Block::split_from(&mut Fixture::new().chain.blocks(EventIndex(0)).unwrap()).unwrap();
+    let parses = |first| {
+        let block = Block { header: BlockHeader { first: EventIndex(first), ..genesis.header }, ..genesis.clone() };
+        Block::split_from(&mut block.pieces().concat().into()).is_ok()
+    };
+    assert_eq!([3, 2, 1, 0].map(|short| parses(u64::MAX - short)), [true, false, false, false]);
+}
