@@ -137,6 +137,7 @@ fn populate(directory: &Path) -> Result<()> {
     };
     let (custodian, _) = (add("ann", Role::Custodian)?, add("bob", Role::Custodian)?);
     govern(Change::SetPolicy(Policy::from_toml(GUARDED)?))?;
+    govern(Change::SetPolicy(Policy::built_in_named("all_public").unwrap()))?;
     let write = |policy| {
         let writer = Writer::with_policy(&client, keys(Role::Writer)?.remove(0), Some(policy))?;
         writer.record_batch(events()).wait().map(|receipt| receipt.index())

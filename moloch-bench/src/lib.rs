@@ -45,6 +45,8 @@ impl Scratch {
         let directory = tempfile::tempdir().map_err(moloch_core::Error::io(&std::env::temp_dir()))?;
         let chain = Chain::init(directory.path(), &Setup::default())?;
         let (client, admins, mut custodians) = (chain.client()?, chain.home().keys(Role::Admin)?, Vec::new());
+        let all_public = Policy::built_in_named("all_public").expect("it is built in");
+        client.govern(Change::SetPolicy(all_public), &admins)?;
         for number in 0..7 {
             let key = Key::generate(&format!("custodian-{number}"), Role::Custodian, Level::Standard)?;
             client.govern(Change::AddKey(key.public().clone()), &admins)?;

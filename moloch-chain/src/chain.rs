@@ -292,6 +292,7 @@ pub(crate) fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>
         checkpoints,
         signer,
         spare: SpareActs::new(home, options.disk.clone()),
+        granted: Arc::default(),
         spared: 0,
         governance: Arc::default(),
         is_in_cluster: false,

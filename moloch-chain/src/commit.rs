@@ -147,6 +147,19 @@ impl Committer {
         }
     }
 
+    /// Whether the disk has a whole block past a log of this size. One that this process wrote and could not sign does
+    /// not count, since it gave no receipts for that.
+    pub fn has_block_past(&self, size: LogSize) -> Result<bool> {
+        let Some(mut state) = self.state.try_lock().filter(|state| state.halted.is_none()) else { return Ok(false) };
+        let has_read_past = !state.is_recovered && state.tip.appender.store().size() > size.0;
+        Ok(has_read_past || state.tip.appender.has_block_beyond()?)
+    }
+
+    /// Whether a key at hand makes the next block final on its own.
+    pub fn signs_alone(&self) -> bool {
+        self.state.lock().tip.signs_alone(LogSize(self.board.get().size().0 + 1)).is_ok()
+    }
+
     /// From now on it neither signs what it recovers nor is given bundles.
     pub fn leave_signing_to_a_cluster(&self) {
         self.state.lock().tip.is_in_cluster = true;
@@ -226,7 +239,7 @@ impl Committer {
         let Some(built) = builder.finish(Time::now()) else { return has_leftovers };
 
         if let Some(signer) = state.tip.signer.as_mut().filter(|_| built.block.header.count <= PREPARED_EVENTS) {
-            signer.prepare(store.head_after(&built.block.header, &built.bundles), &history.1);
+            signer.prepare(store.head_after(&built.block.header, &built.bundles), &history.trust);
         }
         let outcome = self.write_and_sign(&mut state.tip, lock, &built).map_err(|error| match error {
             Error::Halted(why) => {
@@ -277,7 +290,7 @@ impl Sorted {
     fn by(builder: &mut BlockBuilder<'_, Stored>, store: &Store, offers: Vec<Waiting>) -> Sorted {
         let (mut sorted, bundles) =
             (Sorted::default(), offers.iter().map(|waiting| &waiting.bundle).collect::<Vec<_>>());
-        let mut judged: Vec<_> = builder.offer_all(&bundles).into_iter().zip(offers).collect();
+        let mut judged: Vec<_> = builder.admit_all(&bundles).into_iter().zip(offers).collect();
         judged.sort_by_key(|(verdict, _)| !matches!(verdict, Ok(Verdict::Taken(_))));
         judged.into_iter().for_each(|(verdict, waiting)| sorted.file(verdict, store, waiting));
         sorted

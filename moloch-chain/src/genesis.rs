@@ -23,7 +23,7 @@ pub struct Setup {
     pub name: String,
     /// Its strength.
     pub level: Level,
-    /// The [built-in](Policy::BUILT_IN) policy of a writer that names none.
+    /// The [built-in](Policy::BUILT_IN) policy of a writer that names none. Those that seal less are left out.
     pub policy: String,
 }
 
@@ -105,7 +105,7 @@ impl Start {
             level: setup.level,
             keys: keys.iter().map(|key| key.public().clone()).collect(),
             quorum: 1,
-            policies: Policy::built_in(),
+            policies: Policy::starting_with(&setup.policy),
             default_policy: setup.policy.clone(),
         });
         proposal.sign(keys[0])?;

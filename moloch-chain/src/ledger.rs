@@ -80,6 +80,7 @@ impl Ledger for Chain {
     fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
         let started = Instant::now();
         self.reach(known)?;
+        self.check_newest_is_stored()?;
         if self.0.orderer.get().is_some() {
             self.0.committer.board.wait(LogSize(self.0.store.size() - 1), CLOSING_WAIT);
         }

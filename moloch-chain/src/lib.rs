@@ -10,7 +10,7 @@
 //! receipt.verify(chain.trust())?;
 //!
 //! let by_ana = Filter { actor: Some("ana".into()), ..Filter::default() };
-//! assert_eq!(chain.reader()?.query(&by_ana)?.count(), 1);
+//! assert_eq!(chain.reader()?.query(&by_ana)?.try_count()?, 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -22,9 +22,11 @@ mod clock;
 mod commit;
 mod cores;
 mod genesis;
+mod granted;
 mod keyless;
 mod ledger;
 mod loss;
+mod lost_checkpoint;
 pub mod member;
 mod published;
 mod recovery;

@@ -71,7 +71,7 @@ impl Member {
         chain.0.committer.leave_signing_to_a_cluster();
         Ok(Member {
             chain: chain.clone(),
-            history: Stored(chain.0.store.clone(), chain.trust().clone()),
+            history: Stored { store: chain.0.store.clone(), trust: chain.trust().clone(), granted: Arc::default() },
             owns_checkpoints: Arc::default(),
         })
     }

@@ -16,6 +16,7 @@ use moloch_mmr::{Hash, Rfc6962};
 use moloch_storage::{Appender, Beyond, Checkpoints, Lock, Store};
 
 use crate::{
+    granted::GrantedSessions,
     published::{Published, governance_at, handover},
     rules::{BlockBuilder, Built, History, next_epoch},
     signer::{Signer, check_extends},
@@ -24,19 +25,27 @@ use crate::{
 
 /// The store as the rules see it.
 #[derive(Clone)]
-pub struct Stored(pub(crate) Arc<Store>, pub(crate) Arc<Trust>);
+pub struct Stored {
+    pub(crate) store: Arc<Store>,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) granted: Arc<GrantedSessions>,
+}
 
 impl History for Stored {
     fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
-        self.0.stream_end(writer, stream)
+        self.store.stream_end(writer, stream)
     }
 
     fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>> {
-        Ok(self.0.session(id)?.map(|session| (session.key, session.policy)))
+        Ok(self.store.session(id)?.map(|session| (session.key, session.policy)))
+    }
+
+    fn is_granted(&self, id: SessionId) -> Result<bool> {
+        self.granted.contains(&self.store, id)
     }
 
     fn leapt_over(&self, time: Time, last: &BlockHeader) -> Result<bool> {
-        crate::clock::leapt_over(&self.0, time, last)
+        crate::clock::leapt_over(&self.store, time, last)
     }
 }
 
@@ -48,6 +57,7 @@ pub(crate) struct Tip {
     pub checkpoints: Arc<Checkpoints>,
     pub signer: Option<Signer>,
     pub spare: SpareActs,
+    pub granted: Arc<GrantedSessions>,
     /// How many acts this process has seen to be in the spare copy.
     pub spared: u64,
     /// As of some block that the store has.
@@ -127,7 +137,7 @@ impl Tip {
     }
 
     pub fn history(&self) -> Stored {
-        Stored(self.appender.store().clone(), self.trust.clone())
+        Stored { store: self.appender.store().clone(), trust: self.trust.clone(), granted: self.granted.clone() }
     }
 
     /// Appends a validated block durably.
@@ -136,7 +146,7 @@ impl Tip {
     }
 
     pub fn builder<'a>(&self, history: &'a Stored) -> BlockBuilder<'a, Stored> {
-        BlockBuilder::new(history.1.domains(), history.0.last_header(), self.governance.clone(), history)
+        BlockBuilder::new(history.trust.domains(), history.store.last_header(), self.governance.clone(), history)
     }
 
     pub fn last_header(&self) -> Result<BlockHeader> {

@@ -140,9 +140,12 @@ impl Signatures {
         Ok(Signatures { head, text: parsed.text.to_owned(), lines, cosigners })
     }
 
-    /// The cosigners must be a quorum.
-    pub fn into_checkpoint(self) -> Checkpoint {
-        let signed = self.cosigners.iter().map(|(_, time)| *time).max().expect("a quorum has a member");
+    /// The cosigners must be a quorum of this many validators.
+    pub fn into_checkpoint(self, validators: usize) -> Checkpoint {
+        let mut times: Vec<Time> = self.cosigners.iter().map(|(_, time)| *time).collect();
+        times.sort_unstable();
+        // No minority can make this later, whatever its clocks say.
+        let signed = times[times.len() - quorum_of(validators)];
         Checkpoint {
             head: self.head,
             note: format!("{}\n{}", self.text, self.lines).into(),
@@ -183,7 +186,7 @@ impl Checkpoint {
             signers >= quorum_of(all),
             "the checkpoint is not final: {signers} of its {all} validators cosigned it (if they have changed since the trust file was made, run `moloch trust update`)"
         );
-        Ok(signatures.into_checkpoint())
+        Ok(signatures.into_checkpoint(all))
     }
 
     /// The note with which the only validator of a chain makes `head` final. It must reach nobody before the log is on disk.
@@ -225,7 +228,7 @@ impl Checkpoint {
         self.witnessed.iter().fold(self.note().to_owned(), |note, signature| note + &signature.line())
     }
 
-    /// When the last validator says that it cosigned, to the second.
+    /// The latest time at or after which a quorum of validators say that they cosigned, to the second.
     pub fn signed(&self) -> Time {
         self.signed
     }
@@ -255,4 +258,50 @@ pub(crate) fn verify_line(
     key.algorithm.verify(&key.key, &message, signature)?;
     let nanos = i64::try_from(seconds).or(Err(BadSignature))?.saturating_mul(1_000_000_000);
     Ok(Some(Time::from_nanos(nanos)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Cosignature, Genesis, Governance, Level, Policy, Proposal, Role};
+
+    const DAY_NANOS: i64 = 86_400_000_000_000;
+
+    fn four_validators() -> (Trust, Vec<Key>) {
+        let key = |name: &str, role| Key::generate(name, role, Level::Standard).unwrap();
+        let admin = key("admin", Role::Admin);
+        let validators = Vec::from(["a", "b", "c", "d"].map(|name| key(name, Role::Validator)));
+        let mut proposal = Proposal::genesis(Genesis {
+            name: "test".into(),
+            nonce: moloch_crypto::random(),
+            level: Level::Standard,
+            keys: [&admin].into_iter().chain(&validators).map(|key| key.public().clone()).collect(),
+            quorum: 1,
+            policies: Vec::from_iter(Policy::built_in_named("all_public")),
+            default_policy: "all_public".into(),
+        });
+        proposal.sign(&admin).unwrap();
+        (Trust::of(&Governance::default().apply(proposal.act).unwrap()), validators)
+    }
+
+    #[test]
+    fn one_validator_of_four_cannot_make_a_checkpoint_look_later() {
+        let (trust, validators) = four_validators();
+        let head = TreeHead { size: LogSize(9), root: [7; 32] };
+        for (days, expected) in [(&[10, 11, 12, 100][..], 11), (&[100, 10, 11], 10)] {
+            let sign = |(key, day)| Cosignature::sign(head, &trust, key, Time::from_nanos(day * DAY_NANOS));
+            let cosignatures: Vec<_> = validators.iter().zip(days.iter().copied()).map(sign).collect();
+            let made = Cosignature::checkpoint(&cosignatures, &trust).unwrap();
+            let read = Checkpoint::verify(made.note(), &trust).unwrap();
+            assert_eq!([made.signed(), read.signed()], [Time::from_nanos(expected * DAY_NANOS); 2]);
+        }
+    }
+
+    #[test]
+    fn a_trust_file_that_would_count_one_signature_twice_is_refused() {
+        let text = four_validators().0.to_text();
+        let last = &text[text.rfind("[[epoch.validator]]").unwrap()..];
+        assert!(Trust::from_text(&text).is_ok());
+        assert!(Trust::from_text(&format!("{text}\n{last}")).unwrap_err().to_string().contains("twice"));
+    }
 }

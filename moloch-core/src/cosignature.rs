@@ -50,7 +50,8 @@ impl Cosignature {
                 signatures.cosigners.extend_from_slice(&other.0.cosigners);
             }
         }
-        let is_final = signatures.cosigners.len() >= quorum_of(trust.epoch(first.head().size)?.validators.len());
-        is_final.then(|| signatures.into_checkpoint())
+        let validators = trust.epoch(first.head().size)?.validators.len();
+        let is_final = signatures.cosigners.len() >= quorum_of(validators);
+        is_final.then(|| signatures.into_checkpoint(validators))
     }
 }

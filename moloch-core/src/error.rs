@@ -50,8 +50,8 @@ pub enum Refusal {
     /// The bundle before it in its stream has not arrived.
     #[error("the bundle before this one in its stream has not arrived")]
     OutOfOrder,
-    /// The policy has a newer version, under which the events must be sealed again.
-    #[error("the policy has changed since these events were sealed")]
+    /// The policy has a newer version, or the session was granted. The events must be sealed again, in a new session.
+    #[error("the policy has changed, or the session was granted, since these events were sealed")]
     StalePolicy,
     /// The key is unknown or revoked, or may not do this.
     #[error("{0}")]

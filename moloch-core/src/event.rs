@@ -177,10 +177,10 @@ impl<'a> Event<'a> {
 }
 
 impl Value<'_> {
-    /// The value for a message: text in quotes, with control characters escaped.
+    /// The value for a message: text in quotes, with invisible characters escaped.
     pub fn quoted(&self) -> String {
         match self {
-            Value::Text(text) => format!("{text:?}"),
+            Value::Text(text) => crate::text::quoted(text),
             Value::Integer(number) => number.to_string(),
         }
     }

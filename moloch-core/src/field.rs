@@ -109,7 +109,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name.as_str() {
             "" => self.field.fmt(f),
-            name => write!(f, "attribute {}", name.escape_debug()),
+            name => write!(f, "attribute {}", crate::text::attribute_name(name)),
         }
     }
 }
@@ -195,6 +195,11 @@ impl Layout {
     #[inline]
     pub fn is_tagged(&self, field: Field) -> bool {
         self.tagged.contains(field)
+    }
+
+    /// Whether custodians guard any field.
+    pub fn has_custodians(&self) -> bool {
+        self.custodians.iter().any(|count| *count > 0)
     }
 
     /// The number of compartments.

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range};
 
-use crate::{Content, EntryKind, EventIndex, Field, LogSize, Outcome, Scalar, Subject, Time, Value, wire};
+use crate::{Content, EntryKind, EventIndex, Field, LogSize, Outcome, Scalar, Subject, Time, Value, grep::Grep, wire};
 
 /// Conditions that must all hold. The default matches every user's event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct Filter {
     pub after: Option<EventIndex>,
     /// The index is less than this.
     pub before: Option<EventIndex>,
-    /// The metadata, or a text field, contains this. The reader tests it, on opened events.
+    /// The metadata, or a text field, contains this, as it is or in JSON's escapes. The reader tests it, on opened events.
     pub grep: Option<String>,
     /// Admin acts, releases and the like, in place of the users' events.
     pub system: bool,
@@ -37,7 +37,7 @@ wire!(struct Filter { kind, actor, resource, outcome, attributes, since, until, 
 pub(crate) enum Test {
     Equals(Subject, Value<'static>),
     Time(Option<Time>, Option<Time>),
-    Contains(Box<memchr::memmem::Finder<'static>>),
+    Contains(Grep),
 }
 
 impl Filter {
@@ -72,7 +72,7 @@ impl Filter {
         let time = self.since.or(self.until).map(|_| Test::Time(self.since, self.until));
         let attributes =
             self.attributes.iter().map(|(name, value)| Test::Equals(Subject::attribute(name), value.clone()));
-        let grep = self.grep.as_ref().map(|text| Test::Contains(memchr::memmem::Finder::new(text).into_owned().into()));
+        let grep = self.grep.as_ref().map(|text| Test::Contains(Grep::new(text)));
         outcome.into_iter().chain(texts).chain(time).chain(attributes).chain(grep).collect()
     }
 }
@@ -93,20 +93,15 @@ impl Test {
             Test::Time(since, until) => content
                 .time
                 .map(|time| since.is_none_or(|since| since <= time) && until.is_none_or(|until| time < until)),
-            Test::Contains(finder) => {
+            Test::Contains(grep) => {
                 let values = content.attributes.iter().flatten().filter_map(|(_, value)| match value {
                     Some(Value::Text(text)) => Some(text.as_bytes()),
                     _ => None,
                 });
                 let texts =
                     [&content.kind, &content.actor, &content.resource].into_iter().flatten().map(String::as_bytes);
-                let found = content
-                    .metadata
-                    .as_deref()
-                    .into_iter()
-                    .chain(texts)
-                    .chain(values)
-                    .any(|text| finder.find(text).is_some());
+                let found =
+                    content.metadata.as_deref().into_iter().chain(texts).chain(values).any(|text| grep.is_in(text));
                 (found || content.hidden.iter().all(|field| matches!(field, Field::Time | Field::Outcome)))
                     .then_some(found)
             }

@@ -8,6 +8,7 @@ mod bundle;
 mod checkpoint;
 mod client;
 pub mod codec;
+mod commit_times;
 mod content;
 mod cosignature;
 mod domains;
@@ -17,6 +18,7 @@ mod field;
 pub mod files;
 mod filter;
 mod governance;
+mod grep;
 mod holocrypt;
 mod home;
 mod ids;
@@ -30,6 +32,7 @@ mod receipt;
 #[cfg(feature = "client")]
 pub mod remote;
 mod system;
+pub mod text;
 pub mod text_file;
 mod time;
 mod trust;
@@ -60,7 +63,10 @@ pub use keys::{Key, KeyFile, Level, PublicKey, Role, check_name};
 pub use ledger::{Acknowledgement, Condition, Damage, Excerpt, Head, Ledger, NodeHealth, Page, Search, StreamBundle};
 pub use note::VerifierKey;
 pub use proof::{Proof, Proven};
-pub use reader::{Granted, Query, Reader, Record, Release, Released, Salvager, Shown, Source};
+pub use reader::{
+    Approvable, Audience, Granted, Grants, Lacking, Query, Reader, Record, Release, Released, Salvager, Shown, Source,
+    Standing,
+};
 pub use receipt::{BundleReceipt, Receipt};
 pub use system::{Approval, Grant, Read, Request, Statement};
 pub use time::{InvalidTime, Time};

@@ -11,26 +11,34 @@ use toml::{
 
 use crate::{Error, Result, error::needs_newer};
 
-const VERSION: u64 = 1;
+pub(crate) const FIRST_VERSION: u64 = 1;
 /// Parsing takes about a kilobyte for each table, and a hundred bytes for anything else that is not part of a word.
 const MAX_NESTINGS: usize = 1 << 16;
 const MAX_MARKS: usize = 1 << 20;
 
 /// The text of a file of the kind `what`.
 pub fn write(what: &str, body: &impl Serialize) -> String {
+    write_version(what, FIRST_VERSION, body)
+}
+
+pub(crate) fn write_version(what: &str, version: u64, body: &impl Serialize) -> String {
     let body = zeroize::Zeroizing::new(toml::to_string_pretty(body).expect("these files hold only what TOML can"));
-    format!("moloch = \"{what}\"\nversion = {VERSION}\n{}", *body)
+    format!("moloch = \"{what}\"\nversion = {version}\n{}", *body)
 }
 
 /// Reads a file that [`write()`] made.
 pub fn parse<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
+    parse_up_to(what, FIRST_VERSION, text)
+}
+
+pub(crate) fn parse_up_to<T: DeserializeOwned>(what: &str, newest: u64, text: &str) -> Result<T> {
     let invalid = |error| Error::Input(format!("not a {what} file: {}", placed(text, &error)));
     let mut table = DeTable::parse(bounded(text)?).map_err(invalid)?;
     let kind = table.get_mut().remove("moloch");
     match kind.as_ref().and_then(|kind| kind.get_ref().as_str()) {
         Some(kind) if kind != what => Err(Error::Input(format!("this is a {kind:?} file, not a {what} file"))),
         Some(_) if table.get_ref().contains_key("version") => {
-            take_version(what, &mut table)?;
+            take_version(what, newest, &mut table)?;
             T::deserialize(Deserializer::from(table)).map_err(invalid)
         }
         _ => Err(Error::Input(format!("not a {what} file: it does not start with moloch = \"{what}\" and a version"))),
@@ -41,7 +49,7 @@ pub fn parse<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
 pub fn parse_handwritten<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
     let invalid = |error| Error::Input(placed(text, &error));
     let mut table = DeTable::parse(bounded(text)?).map_err(invalid)?;
-    take_version(what, &mut table)?;
+    take_version(what, FIRST_VERSION, &mut table)?;
     T::deserialize(Deserializer::from(table)).map_err(invalid)
 }
 
@@ -56,11 +64,11 @@ fn bounded(text: &str) -> Result<&str> {
 }
 
 /// This comes before any other key is read, since a newer version may have others.
-fn take_version(what: &str, table: &mut Spanned<DeTable<'_>>) -> Result<()> {
+fn take_version(what: &str, newest: u64, table: &mut Spanned<DeTable<'_>>) -> Result<()> {
     let Some(version) = table.get_mut().remove("version") else { return Ok(()) };
     match version.get_ref().as_integer().and_then(|number| u64::from_str_radix(number.as_str(), number.radix()).ok()) {
-        Some(VERSION) => Ok(()),
         Some(0) | None => Err(Error::Input(format!("this {what} file's version must be a number from 1"))),
+        Some(known) if known <= newest => Ok(()),
         Some(newer) => Err(Error::Input(needs_newer(format_args!("this {what} file"), newer))),
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ChainId, Checked, Checkpoint, Domains, Error, Governance, Head, Level, LogSize, PublicKey, Result, Role,
-    VerifierKey, Witnesses, check, keys::check_name, text_file,
+    VerifierKey, Witnesses, check, keys::check_name, limits::MAX_VALIDATORS, text_file,
 };
 
 /// A chain's id, and who may sign for which sizes of its log. It holds nothing secret.
@@ -101,8 +101,18 @@ impl Trust {
         let named = file.origin.strip_prefix("moloch/").and_then(|rest| rest.split_once('/'));
         let chain = named.filter(|(name, _)| check_name(name).is_ok()).and_then(|(_, chain)| chain.parse().ok());
         let chain = chain.ok_or_else(|| invalid("its origin is not moloch/NAME/CHAIN-ID"))?;
-        if file.epochs.is_empty() || !file.epochs.is_sorted_by(|one, next| one.first_size < next.first_size) {
-            return Err(invalid("it needs epochs, in order"));
+        let starts_at_one = file.epochs.first().is_some_and(|first| first.first_size == 1);
+        if !starts_at_one || !file.epochs.is_sorted_by(|one, next| one.first_size < next.first_size) {
+            return Err(invalid("it needs epochs, in order, from size 1"));
+        }
+        for Epoch { validators, .. } in &file.epochs {
+            if !(1..=MAX_VALIDATORS).contains(&validators.len()) {
+                return Err(invalid(&format!("an epoch has 1 to {MAX_VALIDATORS} validators")));
+            }
+            let keys: Vec<_> = validators.iter().flat_map(|validator| &validator.cosigner_keys).collect();
+            if (1..keys.len()).any(|at| keys[..at].iter().any(|earlier| earlier.key == keys[at].key)) {
+                return Err(invalid("an epoch has one validator twice, whose signature would count double"));
+            }
         }
         for validator in file.epochs.iter().flat_map(|epoch| &epoch.validators) {
             let algorithms = validator.cosigner_keys.iter().map(|key| &key.algorithm);

@@ -8,7 +8,10 @@ use base64::prelude::*;
 pub(crate) use json::Object;
 use json::shown_attributes;
 pub use json::{json_line, statement_json};
-use moloch_core::{Content, Field, Record, Subject, Value};
+use moloch_core::{
+    Content, Field, Record, Subject, Value,
+    text::{attribute_name, is_invisible, quoted},
+};
 use serde_json::json;
 
 const CSV_COLUMNS: [&str; 13] = [
@@ -29,6 +32,8 @@ const CSV_COLUMNS: [&str; 13] = [
 
 /// Stands for a field that the keys at hand do not open.
 pub(crate) const SEALED: &str = "(sealed)";
+/// Stands for a field that an event does not have.
+pub(crate) const ABSENT: &str = "-";
 
 /// Why an event by this writer is malformed.
 pub(crate) fn malformed(writer: &str) -> String {
@@ -90,11 +95,11 @@ pub(crate) fn csv_rows(records: &[Record]) -> Vec<u8> {
     out.into_inner().expect("writing to memory cannot fail")
 }
 
-/// Records as lines of JSON.
+/// Records as lines of JSON, which are harmless wherever they go.
 pub(crate) fn json_lines(records: &[Record]) -> Vec<u8> {
     let mut out = Vec::with_capacity(records.iter().map(printed_bytes).sum());
     records.iter().for_each(|record| json_line(record, &mut out));
-    out
+    harmless_json(out)
 }
 
 /// About what a record takes as JSON or CSV.
@@ -128,19 +133,41 @@ fn csv_row(record: &Record, out: &mut csv::Writer<Vec<u8>>) {
     out.write_record(row).expect("writing to memory cannot fail");
 }
 
+/// A user's value on one line. It is in quotes if it could pass for another value, or for one of our own marks.
+pub(crate) fn value_text(text: &str) -> Cow<'_, str> {
+    let is_ambiguous = ["", ABSENT, SEALED].contains(&text) || text.starts_with([' ', '"']) || text.ends_with(' ');
+    if is_ambiguous {
+        return quoted(text).into();
+    } else if !text.contains(is_invisible) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 16);
+    for letter in text.chars() {
+        if is_invisible(letter) {
+            shown.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown.into()
+}
+
 /// A field as one line of text, unless it is hidden. One that is absent is a dash.
 pub(crate) fn field_text(content: &Content, field: Field) -> Option<String> {
     let text = match field {
         Field::Attributes => {
             let attribute = |(name, value): &(String, Option<Value>)| {
-                format!("{name}={}", value.as_ref().map_or("(hidden)".into(), Value::quoted))
+                format!("{}={}", attribute_name(name), value.as_ref().map_or("(hidden)".into(), Value::quoted))
             };
             shown_attributes(content)?.0.iter().map(attribute).collect::<Vec<_>>().join(" ")
         }
-        Field::Metadata => String::from_utf8_lossy(content.metadata.as_ref()?).into_owned(),
+        Field::Metadata => harmless(&String::from_utf8_lossy(content.metadata.as_ref()?), false).into_owned(),
         Field::Time => content.time?.to_string(),
         Field::Outcome => content.outcome?.to_string(),
-        _ => content.scalar(&Subject::from(field))?.to_value().map(|value| value.to_string()).unwrap_or_default(),
+        _ => match content.scalar(&Subject::from(field))?.to_value() {
+            Some(Value::Text(text)) => value_text(&text).into_owned(),
+            _ => String::new(),
+        },
     };
-    Some(if text.is_empty() { "-".into() } else { harmless(&text, false).into_owned() })
+    Some(if text.is_empty() { ABSENT.into() } else { text })
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
-use moloch_core::{Error, Field, Outcome, Result, Subject, Time, Value, proof::Claim};
+use moloch_core::{Error, Field, Filter, Outcome, Result, Subject, Time, Value, proof::Claim};
 
 /// Reads `K=TEXT` or `K:=INTEGER`.
 pub fn attribute(text: &str) -> Result<(String, Value<'static>), String> {
@@ -15,6 +15,22 @@ pub fn attribute(text: &str) -> Result<(String, Value<'static>), String> {
         )),
         None => Ok((name.into(), value.to_owned().into())),
     }
+}
+
+/// The filter, unless it wants two values of one attribute, which no event has.
+pub fn consistent(filter: Filter) -> Result<Filter> {
+    for (at, (name, value)) in filter.attributes.iter().enumerate() {
+        if let Some((_, other)) = filter.attributes[..at].iter().find(|(known, other)| known == name && other != value)
+        {
+            return Err(Error::Input(format!(
+                "the {} is given twice, and no event has it as both {} and {}: search for each on its own",
+                Subject::attribute(name),
+                other.quoted(),
+                value.quoted()
+            )));
+        }
+    }
+    Ok(filter)
 }
 
 /// Reads an instant, the start of a day in UTC, or an age.

@@ -85,6 +85,11 @@ impl Store {
         damage.map_or(Ok(None), Err)
     }
 
+    /// The index of the first event of a session, if the chain has it.
+    pub fn session_opened_at(&self, id: SessionId) -> Result<Option<EventIndex>> {
+        Ok(self.listed(Topic::session(id), 0, 1)?.pop().map(|listing| EventIndex(listing.index)))
+    }
+
     fn listed_bundle(&self, listing: Listing) -> Result<(EventIndex, Bundle)> {
         Ok((EventIndex(listing.index), self.bundle_at(listing.index)?.bundle()?))
     }

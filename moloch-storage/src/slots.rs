@@ -4,6 +4,7 @@ use std::{
     fs,
     io::ErrorKind,
     os::unix::fs::FileExt,
+    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -110,6 +111,16 @@ impl Checkpoints {
         Ok(notes
             .filter_map(|note| Some((TreeHead::claimed_by(&note).ok()?.1.size, note)))
             .max_by_key(|(size, _)| *size))
+    }
+
+    /// The file of a slot that is missing or damaged, if one is.
+    pub fn unreadable(&self) -> Result<Option<PathBuf>> {
+        for slot in &self.0 {
+            if slot.read::<String>()?.is_none() {
+                return Ok(Some(slot.directory.path(&slot.name)));
+            }
+        }
+        Ok(None)
     }
 
     /// Stores the note of the block at this height.

@@ -2,7 +2,12 @@
 //!
 //! Only one block is ever unsynced, so a crash leaves at most one torn block, at the very end.
 
-use std::{fs::File, os::unix::fs::MetadataExt, sync::Arc};
+use std::{
+    fs::{File, TryLockError},
+    io::ErrorKind,
+    os::unix::fs::MetadataExt,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use moloch_core::{Block, BlockFront, Bundle, Error, LogSize, Result, TreeHead, Trust, limits::MAX_BLOCK_BYTES};
@@ -62,6 +67,17 @@ impl Lock {
     /// Waits for the right, for a process that has no [`Appender`].
     pub fn take(directory: &Directory) -> Result<Lock> {
         Lock::wait(directory, Arc::new(directory.open(LOCK)?.file))
+    }
+
+    /// Whether anyone has the right at this moment. It writes nothing, and so works on any copy.
+    pub fn is_taken(directory: &Directory) -> Result<bool> {
+        let path = directory.path(LOCK);
+        match File::open(&path).map(|file| file.try_lock_shared()) {
+            Ok(Ok(())) => Ok(false),
+            Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+            Ok(Err(TryLockError::Error(cause))) | Err(cause) => Err(Error::io(&path)(cause)),
+        }
     }
 
     fn wait(directory: &Directory, file: Arc<File>) -> Result<Lock> {
@@ -185,6 +201,18 @@ impl Appender {
     pub fn may_lag(&mut self) -> Result<bool> {
         let (layers, bytes) = self.written()?;
         Ok(position(&layers).0 < bytes.len() || self.next_segment(&layers).is_some())
+    }
+
+    /// Whether a whole block follows the store's last on disk. It takes no lock.
+    pub fn has_block_beyond(&mut self) -> Result<bool> {
+        let (layers, bytes) = self.written()?;
+        let (offset, first) = position(&layers);
+        let Some(next) = self.next_segment(&layers) else {
+            return Ok(offset < bytes.len() && layers.open.file.block(&bytes, offset, first).is_ok());
+        };
+        let bytes = next.map()?;
+        let (_, offset) = next.preamble(self.store.trust.chain(), &bytes)?;
+        Ok(next.block(&bytes, offset, first).is_ok())
     }
 
     /// Looks past the last block, moving on to later segments.

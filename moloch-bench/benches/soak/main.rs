@@ -48,6 +48,7 @@ fn main() -> Result<ExitCode> {
     let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     let site = Site::new(arguments.moloch.as_deref(), scratch.path().join("home"))?;
     site.run("init", &[])?;
+    site.run("admin set-policy --built-in all_public", &[])?;
     let node = site.node("--gateway --listen 127.0.0.1:0 --syslog 127.0.0.1:0")?;
     let load = Load::start(&site, &node, scratch.path())?;
 

@@ -40,6 +40,9 @@ pub(super) fn audit(
         walk.auditor.expect_gone(governance.erasures().filter(|(act, _)| act < done).map(|(_, order)| order));
     }
     stored.err().into_iter().for_each(|why| walk.auditor.fault(0..0, format!("the stored checkpoint: {why}")));
+    if let Ok(Err(Error::Check(lost))) = opened.as_ref().map(Chain::check_newest_is_stored) {
+        walk.auditor.fault(0..0, lost);
+    }
     let files = SegmentFile::list(&directory)?;
     let mut derived = opened.as_ref().map(|chain| DerivedCheck::new(&chain.0.store, moloch_crypto::random()));
     // One segment's index is compared while the next is walked, which leaves a core idle between its windows.

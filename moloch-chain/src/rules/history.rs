@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use moloch_core::{BlockHeader, KeyNumber, PolicyNumber, Result, SessionId, StreamId, Time};
 use moloch_crypto::Hash;
 
@@ -14,6 +14,9 @@ pub trait History {
     /// The key and the policy that a session was opened for.
     fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>>;
 
+    /// Whether a grant has given a session's secrets to another key.
+    fn is_granted(&self, id: SessionId) -> Result<bool>;
+
     /// Whether block times, up to a later `last` one, passed over this time in one leap.
     fn leapt_over(&self, time: Time, last: &BlockHeader) -> Result<bool>;
 }
@@ -23,6 +26,7 @@ pub trait History {
 pub struct Changes {
     pub(super) streams: HashMap<(KeyNumber, StreamId), (u64, Hash)>,
     pub(super) sessions: HashMap<SessionId, (KeyNumber, PolicyNumber)>,
+    pub(super) granted: HashSet<SessionId>,
     pub(super) leaps: Vec<Range<Time>>,
 }
 
@@ -31,6 +35,7 @@ impl Changes {
     pub fn extend(&mut self, later: Changes) {
         self.streams.extend(later.streams);
         self.sessions.extend(later.sessions);
+        self.granted.extend(later.granted);
         self.leaps.extend(later.leaps);
     }
 }
@@ -42,6 +47,10 @@ impl History for Changes {
 
     fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>> {
         Ok(self.sessions.get(&id).copied())
+    }
+
+    fn is_granted(&self, id: SessionId) -> Result<bool> {
+        Ok(self.granted.contains(&id))
     }
 
     fn leapt_over(&self, time: Time, _: &BlockHeader) -> Result<bool> {

@@ -132,14 +132,34 @@ impl<'a, H: History> BlockBuilder<'a, H> {
         Ok(Verdict::Taken(first))
     }
 
-    /// Offers bundles in their order, and then again those that were early, in the order of their streams.
-    pub fn offer_all(&mut self, bundles: &[&CheckedBundle]) -> Vec<Result<Verdict>> {
-        let mut verdicts: Vec<_> = bundles.iter().map(|bundle| self.offer(bundle)).collect();
+    /// Offers a bundle that is new to the chain. Beyond the rules, it must not continue a session that was granted.
+    ///
+    /// That is no rule of a block, since stored ones may do so, and a grant's recipient opens those events too.
+    pub fn admit(&mut self, checked: &CheckedBundle) -> Result<Verdict> {
+        let origin = &checked.bundle().header().origin;
+        if origin.kind == EntryKind::User
+            && (self.changes.is_granted(origin.session)? || self.history.is_granted(origin.session)?)
+        {
+            return Ok(Verdict::Refused(Refusal::StalePolicy));
+        }
+        let verdict = self.offer(checked)?;
+        if origin.kind == EntryKind::System
+            && matches!(verdict, Verdict::Taken(_))
+            && let Ok(Statement::Grant(grant)) = Statement::of(checked.bundle())
+        {
+            self.changes.granted.extend(grant.sessions);
+        }
+        Ok(verdict)
+    }
+
+    /// Admits bundles in their order, and then again those that were early, in the order of their streams.
+    pub fn admit_all(&mut self, bundles: &[&CheckedBundle]) -> Vec<Result<Verdict>> {
+        let mut verdicts: Vec<_> = bundles.iter().map(|bundle| self.admit(bundle)).collect();
         let is_early = |verdict: &Result<Verdict>| matches!(verdict, Ok(Verdict::Refused(Refusal::OutOfOrder)));
         let mut early: Vec<usize> = (0..bundles.len()).filter(|at| is_early(&verdicts[*at])).collect();
         early.sort_by_key(|at| bundles[*at].bundle().header().origin.position);
         for at in early {
-            verdicts[at] = self.offer(bundles[at]);
+            verdicts[at] = self.admit(bundles[at]);
         }
         verdicts
     }

@@ -258,3 +258,60 @@ fn an_event_cannot_be_released_in_the_guise_of_another() {
     assert_eq!(released.records[0].kind.as_deref(), Some("drill.sample"));
     assert_closed(&released.records);
 }
+
+#[test]
+fn an_approval_holds_no_share_of_an_erased_event_that_a_node_has_kept() {
+    let vault = Vault::new();
+    let request = vault.request(&vault.written[..2]);
+    vault.fixture.govern(Change::Erase(order(&vault.written[..1]))).unwrap();
+    let liar = Liar::new(&vault.fixture.chain);
+    let custodian = Reader::new(&liar.connect().unwrap(), vec![vault.custodians[0].clone()]);
+    let release = custodian.release(request).unwrap();
+    assert_eq!(indexes(&custodian.requested(&release).unwrap()), vault.written[1..2]);
+    liar.searches.lock().clear();
+    custodian.approve(&release).unwrap();
+    let searches = liar.searches.lock();
+    let asked: Vec<_> =
+        searches.iter().filter(|search| search.kind == EntryKind::User).flat_map(|search| &search.indexes).collect();
+    assert_eq!(asked, [&vault.written[1].span(1)], "what is not asked for is refused if it is served");
+}
+
+#[test]
+fn a_released_event_opens_for_its_requester_in_searches_and_proofs() {
+    let vault = Vault::new();
+    let other = vault.fixture.reader_with(&vault.fixture.add_key("other", Role::Reader));
+    let index = vault.written[1];
+    let request = vault.request(&[index]);
+    vault.approve_by(request, &[0, 1]);
+    assert_closed(&[record(&vault.requester, index)]);
+    vault.approve_by(request, &[2]);
+
+    assert_contents(&[record(&vault.requester, index)], &events(1..2));
+    let found = vault.requester.query(&by_actor("actor-1-name")).unwrap().partial();
+    assert_eq!(indexes(&found.collect::<Result<Vec<_>>>().unwrap()), [index]);
+    let proof = vault.requester.prove(index, proof::Reveal::of(["actor"])).unwrap();
+    assert_eq!(proof.verify(vault.fixture.trust()).unwrap().events[0].content.actor.as_deref(), Some("actor-1-name"));
+    assert_closed(&[record(&other, index), record(&vault.requester, vault.written[0])]);
+}
+
+#[test]
+fn anyone_can_tell_how_many_approvals_a_request_lacks() {
+    let vault = Vault::new();
+    let fixture = &vault.fixture;
+    let heir = fixture.add_key("heir", Role::Custodian);
+    fixture.reader_with(&vault.custodians[0]).grant("heir", None, None).unwrap();
+    // The heir has a share of the first event, and none of this one.
+    let later = write(&fixture.writer_under("custom"), &events(4..5))[0];
+    let request = vault.request(&[vault.written[0], later]);
+    let outsider = fixture.keyless_reader();
+    for (key, lacking) in [(&heir, 3), (&vault.custodians[1], 2), (&vault.custodians[2], 1), (&vault.custodians[0], 0)]
+    {
+        let custodian = fixture.reader_with(key);
+        assert_eq!(custodian.approvable(&custodian.release(request).unwrap()).unwrap(), Approvable::Yes);
+        let approval = vault.approve(request, key).unwrap().index();
+        let release = outsider.release(request).unwrap();
+        assert_eq!(custodian.approvable(&release).unwrap(), Approvable::Already(approval));
+        assert_eq!(outsider.standing(&release, &outsider.grants().unwrap()).unwrap().approvals_lacking(), lacking);
+        assert_eq!(vault.finish(request).waiting.iter().map(|(_, more)| *more).max().unwrap_or(0), lacking);
+    }
+}

@@ -49,6 +49,10 @@ fn a_sessions_id_never_changes_its_key_or_policy() {
         fn session(&self, _: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>> {
             Ok(Some(self.0))
         }
+
+        fn is_granted(&self, _: SessionId) -> Result<bool> {
+            Ok(false)
+        }
     }
 
     let fixture = Fixture::new();

@@ -213,8 +213,9 @@ fn a_malformed_event_is_reported_with_its_writer_and_stops_no_query() {
     assert_eq!((records.len(), everything.malformed()), (malformed.len() + 1, &malformed[..]));
     assert!(records.iter().all(|record| record.malformed == record.actor.is_none() && record.kind.is_some()));
 
-    let mut by_text = fixture.reader().query(&Filter { grep: Some("metadata-0".into()), ..Filter::default() }).unwrap();
-    assert_eq!((by_text.by_ref().count(), by_text.untested()), (1, malformed.len() as u64));
+    let mut by_text =
+        fixture.reader().query(&Filter { grep: Some("metadata-0".into()), ..Filter::default() }).unwrap().partial();
+    assert_eq!((by_text.by_ref().map(Result::unwrap).count(), by_text.untested()), (1, malformed.len() as u64));
     assert_eq!(by_text.malformed(), malformed);
     fixture.assert_sound();
 }

@@ -13,6 +13,7 @@ mod faults;
 mod fixture;
 mod forged_bundles;
 mod grants;
+mod guessing;
 mod journal;
 mod keys;
 mod lying_node;

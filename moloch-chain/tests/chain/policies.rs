@@ -18,8 +18,8 @@ fn each_reader_opens_and_searches_only_its_own_compartments() {
 
     let by_amount = Filter { attributes: vec![("amount".into(), 4.into())], ..Filter::default() };
     let search = |reader: &Reader, filter: &Filter| {
-        let mut query = reader.query(filter).unwrap();
-        (query.by_ref().count(), query.untested())
+        let mut query = reader.query(filter).unwrap().partial();
+        (query.by_ref().map(Result::unwrap).count(), query.untested())
     };
     use Field::*;
     let expected: [(_, &[Field], _); 2] = [

@@ -135,3 +135,33 @@ fn a_paused_query_says_what_is_left_and_goes_on_from_there() {
         assert_eq!((&found, query.unsearched()), (&written, None));
     }
 }
+
+#[test]
+fn a_query_fails_at_an_event_that_it_cannot_test_unless_it_is_partial() {
+    let fixture = Fixture::new();
+    let closed = write(&fixture.writer(), &events(0..1))[0];
+    let newcomer = fixture.reader_with(&fixture.add_key("new", Role::Reader));
+    write(&fixture.writer(), &events([3]));
+    let query = || newcomer.query(&by_actor("actor-0-name")).unwrap();
+    let error = assert_fails(query().try_count(), &format!("cannot test the filter on event {closed}"));
+    assert!(matches!(error, Error::Denied(_)));
+
+    let mut partial = query().partial();
+    assert_contents(&partial.by_ref().collect::<Result<Vec<_>>>().unwrap(), &events([3]));
+    assert_eq!((partial.untested(), partial.first_untested()), (1, &[closed][..]));
+}
+
+#[test]
+fn the_time_of_commit_places_erased_events_too() {
+    let fixture = Fixture::tiny();
+    let blocks: Vec<_> = (1..9).map(|count| write(&fixture.writer(), &events(0..count))).collect();
+    let times: Vec<Time> = blocks.iter().map(|block| record(&fixture.reader(), block[0]).committed()).collect();
+    fixture.govern(Change::Erase(order(&blocks.concat()))).unwrap();
+    let view = fixture.client.sync().unwrap();
+    let first_since = |time| fixture.client.first_committed_since(&view, time).unwrap();
+    for (block, time) in blocks.iter().zip(times) {
+        assert_eq!(first_since(time), block[0]);
+        assert_eq!(first_since(Time::from_nanos(time.nanos() + 1)), block[0].plus(block.len() + 1));
+    }
+    assert_eq!([first_since(Time::MIN).0, first_since(Time::MAX).0], [0, view.checkpoint.size().0]);
+}

@@ -2,11 +2,9 @@
 
 use std::{fmt, ops::Range};
 
-use base64::prelude::*;
 use moloch_crypto::Hash;
-use serde::{Deserialize, Serialize};
 
-use crate::{Error, Key, KeyNumber, Level, Policy, PublicKey, Result, Role, codec::Wire, domains, text_file, wire};
+use crate::{KeyNumber, Level, Policy, PublicKey, codec::Wire, domains, wire};
 
 /// The first act, whose hash is the chain's id.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +79,19 @@ wire!(enum Change {
 });
 
 impl Change {
+    /// Whether it can change who reads or writes under a policy.
+    pub fn bears_on_access(&self) -> bool {
+        matches!(self, Change::AddKey(_) | Change::RotateKey(_) | Change::RevokeKey(_) | Change::SetPolicy(_))
+    }
+
+    /// The events that it erases or holds.
+    pub fn order(&self) -> Option<&Order> {
+        match self {
+            Change::Erase(order) | Change::Hold { order, .. } => Some(order),
+            _ => None,
+        }
+    }
+
     /// The type and the resource of the system event that records it.
     pub fn labels(&self) -> (&'static str, Option<&str>) {
         match self {
@@ -150,66 +161,11 @@ pub struct Act {
 }
 wire!(struct Act { number, previous, change, signatures });
 
-/// An act on its way from admin to admin. It lists the admins so that signing needs no chain.
-#[derive(Clone, Debug)]
-pub struct Proposal {
-    /// The act.
-    pub act: Act,
-    /// The number and name of each admin's key.
-    pub(super) admins: Vec<(KeyNumber, crate::Fingerprint)>,
-    /// How many signatures it needs.
-    pub quorum: u8,
-}
-wire!(struct Proposal { act, admins, quorum });
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ProposalFile {
-    proposal: String,
-}
-
 impl Act {
     /// What admins sign, and what the next act and block headers name.
     pub fn hash(&self) -> Hash {
         let mut bytes = (self.number, self.previous).encode();
         self.change.put(&mut bytes);
         domains::ACT.hash(&bytes)
-    }
-}
-
-impl Proposal {
-    /// The first act of a new chain.
-    pub fn genesis(genesis: Genesis) -> Proposal {
-        let admins = (0..).map(KeyNumber).zip(&genesis.keys).filter(|(_, key)| key.role == Role::Admin);
-        let (admins, quorum) = (admins.map(|(number, key)| (number, key.fingerprint())).collect(), genesis.quorum);
-        Proposal {
-            act: Act { number: 0, previous: [0; 32], change: Change::Genesis(genesis), signatures: Vec::new() },
-            admins,
-            quorum,
-        }
-    }
-
-    /// Adds an admin's signature.
-    pub fn sign(&mut self, admin: &Key) -> Result<()> {
-        let Some((number, _)) = self.admins.iter().find(|(_, listed)| *listed == admin.public().fingerprint()) else {
-            return Err(Error::Denied(format!("the key {} is not one of the chain's admins", admin.public().name)));
-        };
-        let signature = admin.signing().sign(&self.act.hash());
-        self.act.signatures.retain(|(signer, _)| signer != number);
-        self.act.signatures.push((*number, signature));
-        self.act.signatures.sort();
-        Ok(())
-    }
-
-    /// The text of its file.
-    pub fn to_text(&self) -> String {
-        text_file::write("proposal", &ProposalFile { proposal: BASE64_STANDARD.encode(self.encode()) })
-    }
-
-    /// Reads the text of its file.
-    pub fn from_text(text: &str) -> Result<Proposal> {
-        let file: ProposalFile = text_file::parse("proposal", text)?;
-        let proposal = BASE64_STANDARD.decode(file.proposal).ok().and_then(|bytes| Proposal::decode(&bytes).ok());
-        proposal.ok_or_else(|| Error::Input("the proposal is damaged".into()))
     }
 }

@@ -6,16 +6,18 @@
 mod act;
 mod keys;
 mod policy;
+mod proposal;
 mod replay;
 mod validators;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-pub use act::{Act, Change, Genesis, Order, Proposal};
+pub use act::{Act, Change, Genesis, Order};
 pub use keys::ListedKey;
 use moloch_crypto::Hash;
 use moloch_mmr::inclusion;
 pub use policy::{Compartment, EVERYONE, Policy, PolicyVersion};
+pub use proposal::Proposal;
 pub use validators::quorum_of;
 
 use crate::{ChainId, Error, EventIndex, Level, PolicyNumber, Result, Role, keys::check_name, limits::*};
@@ -67,14 +69,6 @@ impl Governance {
         next.newest_act = hash;
         next.acts.push(Arc::new(act));
         Ok(next)
-    }
-
-    /// The next act, unsigned, unless the chain would refuse it.
-    pub fn propose(&self, change: Change) -> Result<Proposal> {
-        self.clone().changed(&change).map_err(Error::Input)?;
-        let act = Act { number: self.act_count(), previous: self.newest_act, change, signatures: Vec::new() };
-        let admins = self.current_keys(Role::Admin).map(|admin| (admin.number, admin.fingerprint)).collect();
-        Ok(Proposal { act, admins, quorum: self.quorum })
     }
 
     /// The signatures themselves are checked on the `unverified` hash, if there is one.

@@ -79,6 +79,20 @@ impl Policy {
         Policy::BUILT_IN.into_iter().zip(public).map(policy).collect()
     }
 
+    /// The built-in policy of this name, if there is one.
+    pub fn built_in_named(name: &str) -> Option<Policy> {
+        Policy::built_in().into_iter().find(|policy| policy.name == name)
+    }
+
+    /// The built-in policies of a new chain with this default: those that make public nothing that the default seals.
+    pub fn starting_with(default: &str) -> Vec<Policy> {
+        let mut policies = Policy::built_in();
+        if let Some(default) = Policy::built_in_named(default) {
+            policies.retain(|policy| policy.public.iter().all(|field| default.public.contains(field)));
+        }
+        policies
+    }
+
     /// Reads a policy file.
     pub fn from_toml(text: &str) -> Result<Policy> {
         crate::text_file::parse_handwritten("policy", text)

@@ -209,6 +209,15 @@ fn store_hidden(
 }
 
 impl Sealed<'_> {
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.origin.layout
+    }
+
+    /// Every event's nonce, joined.
+    pub(crate) fn nonces(&self) -> &[u8] {
+        self.draft.column(Column::Nonces)
+    }
+
     /// Signs the bundle. `with_wraps` must be set unless the chain has the session, or will have it by then.
     pub fn sign(self, domains: &Domains, key: &Key, previous: Hash, cursor: &[u8], with_wraps: bool) -> Bundle {
         let Sealed { sealer, origin, draft, count, root } = self;

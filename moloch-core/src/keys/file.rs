@@ -12,6 +12,10 @@ use crate::{Error, Result, codec::Wire, text_file};
 #[cfg(feature = "passphrase")]
 const WORK_FACTOR: u8 = 18;
 
+const SECRET_BYTES: usize = 32;
+/// A writer's key that also has its earlier keys' secrets. A program that passed over those would import its logs again.
+const VERSION_WITH_EARLIER: u64 = 2;
+
 /// A key file whose secret has yet to be taken, so that its role can be read without a passphrase.
 #[derive(Serialize, Deserialize, zeroize::ZeroizeOnDrop)]
 #[serde(deny_unknown_fields)]
@@ -51,24 +55,29 @@ impl Key {
         )
     }
 
-    /// The fingerprint checks the seed, and a checksum the other secret.
+    /// The fingerprint checks the seed, and a checksum the other secrets.
     fn secret_bytes(&self) -> Zeroizing<Vec<u8>> {
-        let (seed, streams) = (self.seed.expose(), self.streams.expose());
-        Zeroizing::new([&seed[..], streams, &crc32fast::hash(streams).to_be_bytes()].concat())
+        let mut bytes = Zeroizing::new(Vec::with_capacity(SECRET_BYTES * (1 + self.streams.len()) + 4));
+        for secret in [&self.seed].into_iter().chain(&self.streams) {
+            bytes.extend_from_slice(secret.expose());
+        }
+        crc32fast::hash(&bytes[SECRET_BYTES..]).put(&mut bytes);
+        bytes
     }
 
     fn text_with(&self, secret: String) -> Zeroizing<String> {
         let PublicKey { name, role, verifying, .. } = &self.public;
         let (scheme, fingerprint) = (verifying.scheme().to_string(), self.public.fingerprint().to_string());
         let file = KeyFile { name: name.clone(), role: *role, level: self.level, scheme, fingerprint, secret };
-        Zeroizing::new(text_file::write("private key", &file))
+        let version = if self.streams.len() > 1 { VERSION_WITH_EARLIER } else { text_file::FIRST_VERSION };
+        Zeroizing::new(text_file::write_version("private key", version, &file))
     }
 }
 
 impl KeyFile {
     /// Reads the text of a key file.
     pub fn from_text(text: &str) -> Result<KeyFile> {
-        text_file::parse("private key", text)
+        text_file::parse_up_to("private key", VERSION_WITH_EARLIER, text)
     }
 
     /// The name of the key inside.
@@ -106,11 +115,14 @@ impl KeyFile {
     }
 
     fn key(&self, secrets: &[u8]) -> Result<Key> {
-        let ((seed, streams), checksum) = <(([u8; 32], [u8; 32]), u32)>::decode(secrets).map_err(|_| self.damaged())?;
+        let (secrets, checksum) = secrets.split_last_chunk().ok_or_else(|| self.damaged())?;
+        let ([seed, streams @ ..], []) = secrets.as_chunks::<SECRET_BYTES>() else { return Err(self.damaged()) };
         let scheme = self.scheme.parse().map_err(Error::Input)?;
-        let key = Key::from_secrets(&self.name, self.role, self.level, scheme, seed.into(), streams.into())?;
-        let is_whole =
-            key.public.fingerprint().to_string() == self.fingerprint && checksum == crc32fast::hash(&streams);
+        let owned = streams.iter().copied().map(Into::into).collect();
+        let key = Key::from_secrets(&self.name, self.role, self.level, scheme, (*seed).into(), owned)?;
+        let is_whole = key.public.fingerprint().to_string() == self.fingerprint
+            && !streams.is_empty()
+            && u32::from_be_bytes(*checksum) == crc32fast::hash(streams.as_flattened());
         if is_whole { Ok(key) } else { Err(self.damaged()) }
     }
 

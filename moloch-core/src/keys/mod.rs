@@ -69,8 +69,8 @@ pub struct Key {
     public: PublicKey,
     level: Level,
     seed: Secret,
-    /// Names a writer's streams. It survives rotation, so that a file is still known afterwards.
-    streams: Secret,
+    /// The first names a writer's streams. The others are its earlier keys', by which a file is still known.
+    streams: Vec<Secret>,
     signing: SigningKey,
     decapsulation: Option<DecapsulationKey>,
 }
@@ -83,19 +83,15 @@ impl Key {
 
     /// A new key with the given scheme.
     pub fn generate_with(name: &str, role: Role, level: Level, scheme: Scheme) -> Result<Key> {
-        Key::from_secrets(name, role, level, scheme, Secret::random(), Secret::random())
+        Key::from_secrets(name, role, level, scheme, Secret::random(), vec![Secret::random()])
     }
 
-    /// A new key for the same holder, which continues this one's streams.
+    /// A new key for the same holder. A writer's recognises this one's streams, and shares no secret of its own with it.
     pub fn successor(&self, scheme: Scheme) -> Result<Key> {
-        Key::from_secrets(
-            &self.public.name,
-            self.public.role,
-            self.level,
-            scheme,
-            Secret::random(),
-            self.streams.clone(),
-        )
+        let PublicKey { name, role, .. } = &self.public;
+        let earlier = self.streams.iter().filter(|_| *role == Role::Writer).cloned();
+        let streams = [Secret::random()].into_iter().chain(earlier).collect();
+        Key::from_secrets(name, *role, self.level, scheme, Secret::random(), streams)
     }
 
     fn from_secrets(
@@ -104,7 +100,7 @@ impl Key {
         level: Level,
         scheme: Scheme,
         seed: Secret,
-        streams: Secret,
+        streams: Vec<Secret>,
     ) -> Result<Key> {
         check_name(name).and_then(|()| level.allows(role, scheme)).map_err(Error::Input)?;
         let signing = SigningKey::new(scheme, seed.derive("moloch v1 signing key", &[]));
@@ -134,7 +130,7 @@ impl Key {
         self.seed.derive(label, context)
     }
 
-    pub(crate) fn stream_secret(&self) -> &Secret {
+    pub(crate) fn stream_secrets(&self) -> &[Secret] {
         &self.streams
     }
 }

@@ -23,7 +23,7 @@ pub enum Claim {
         /// The greatest value allowed.
         max: i64,
     },
-    /// The prover knows it, and proved so after seeing the challenge.
+    /// The prover can open the commitment to it, and proved so after seeing the challenge.
     Knowledge {
         /// The field or attribute.
         subject: Subject,
@@ -138,11 +138,25 @@ impl fmt::Display for Claim {
                 );
                 write!(f, "the {subject} is in a set of {} ({}{more})", set.len(), first.join(", "))
             }
+            Claim::Range { min: i64::MIN, max: i64::MAX, .. } => write!(f, "the {subject} is any integer"),
+            Claim::Range { min: i64::MIN, max, .. } => write!(f, "the {subject} is at most {}", show(&(*max).into())),
+            Claim::Range { min, max: i64::MAX, .. } => write!(f, "the {subject} is at least {}", show(&(*min).into())),
             Claim::Range { min, max, .. } => {
                 write!(f, "the {subject} is from {} to {}, ends included", show(&(*min).into()), show(&(*max).into()))
             }
             Claim::Knowledge { challenge, .. } => {
-                write!(f, "the prover knows the {subject}, in answer to the challenge {challenge:?}")
+                let holds = match subject.field {
+                    Field::Time | Field::Outcome => "its value",
+                    Field::Type => "its digest",
+                    Field::Actor | Field::Resource => "its digest, or that the event has none",
+                    Field::Metadata => "its key, or its digest if it is public",
+                    Field::Attributes => "an integer, or the digest of text",
+                };
+                write!(
+                    f,
+                    "the prover can open the commitment to the {subject} (which holds {holds}), in answer to the \
+                    challenge {challenge:?}"
+                )
             }
         }
     }

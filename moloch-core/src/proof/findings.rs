@@ -2,8 +2,8 @@
 
 use super::{Selection, Survey};
 use crate::{
-    Entry, EntryKind, Error, EventId, EventIndex, Field, Filter, Query, Record, Result, Scalar, Shown, Subject,
-    filter::Test, limits::MAX_PAGE_EVENTS,
+    Entry, EntryKind, Error, EventId, EventIndex, Field, Query, Record, Result, Scalar, Shown, Subject, filter::Test,
+    reader::Accounted,
 };
 
 /// What the prover makes of one entry.
@@ -23,20 +23,24 @@ impl Survey {
         with_openings: bool,
         mut visit: impl FnMut(EventIndex, Finding) -> Result<()>,
     ) -> Result<u64> {
-        let query = |filter: &Filter| {
-            Query::new(&self.reader, self.view.clone(), filter)
-                .map(|query| if with_openings { query.with_openings() } else { query })
-        };
         match &self.selection {
             Selection::Event(index) => visit(*index, self.lone(*index)?).map(|()| 0),
             Selection::Matching(filter) => {
-                let mut matches = query(filter)?;
+                let query = Query::new(&self.reader, self.view.clone(), filter)?;
+                let mut matches = query.partial().with_openings(with_openings);
                 matches.try_for_each(|record| record.and_then(|record| visit(record.index, self.opened(record)?)))?;
                 Ok(matches.untested())
             }
             Selection::Complete(filter) => {
-                let Filter { after, before, system, .. } = *filter;
-                self.account(filter, query(&Filter { after, before, system, ..Filter::default() })?, visit).map(|()| 0)
+                let tests = filter.tests();
+                let finding = |accounted| match accounted {
+                    Accounted::Event(record) => self.tested(&tests, record),
+                    Accounted::Erased(id) => Finding::Erased(id),
+                    Accounted::Other(entry) => Finding::Entry(entry),
+                };
+                self.reader
+                    .account_for(&self.view, filter, with_openings, |index, entry| visit(index, finding(entry)))?;
+                Ok(0)
             }
         }
     }
@@ -51,34 +55,6 @@ impl Survey {
                 Err(Error::Input(format!("event {index} was erased, so only its existence can be proven")))
             }
         }
-    }
-
-    /// Visits every entry within the filter's bounds, given all the events there.
-    fn account(
-        &self,
-        filter: &Filter,
-        events: Query,
-        mut visit: impl FnMut(EventIndex, Finding) -> Result<()>,
-    ) -> Result<()> {
-        let (tests, stretch, mut events) =
-            (filter.tests(), filter.stretch(self.view.checkpoint.size()), events.peekable());
-        for start in stretch.clone().step_by(MAX_PAGE_EVENTS) {
-            let (entries, _) =
-                self.reader.client().entries(&self.view, start..stretch.end.min(start + MAX_PAGE_EVENTS as u64))?;
-            for (index, entry) in (start..).map(EventIndex).zip(entries) {
-                let record = events.next_if(|next| next.as_ref().map_or(true, |record| record.index == index));
-                let finding = match record.transpose()? {
-                    Some(record) => self.tested(&tests, record),
-                    None if entry.kind != filter.entry_kind() => Finding::Entry(entry),
-                    None if self.reader.erased_by(index)? < self.view.header.acts => {
-                        Finding::Erased(EventId(entry.hash))
-                    }
-                    None => return Err(Error::Unavailable(format!("event {index} was erased meanwhile: try again"))),
-                };
-                visit(index, finding)?;
-            }
-        }
-        Ok(())
     }
 
     fn tested(&self, tests: &[Test], record: Record) -> Finding {

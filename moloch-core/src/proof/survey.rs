@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -133,6 +134,24 @@ impl Survey {
         self.discloses.keys().any(|(_, sealed)| *sealed)
     }
 
+    /// The admin acts that the proof carries whole: all of them if it names a writer or an erasure, and otherwise none.
+    pub fn acts(&self) -> &[Act] {
+        self.scope.history.as_ref().map_or(&[], |history| &history.acts)
+    }
+
+    /// Fails if the proof claims to be complete for indexes or times that its checkpoint does not reach.
+    pub fn check_covered(&self) -> Result<()> {
+        if self.scope.complete { self.scope.filter.check_covered_by(&self.view.checkpoint) } else { Ok(()) }
+    }
+
+    /// The indexes between which lies every event that the proof says anything of.
+    pub fn indexes(&self) -> Range<u64> {
+        match self.selection {
+            Selection::Event(index) => index.span(1),
+            _ => self.scope.filter.stretch(self.view.checkpoint.size()),
+        }
+    }
+
     /// How many entries the log has beyond the witnessed checkpoint that the proof rests on.
     pub fn unwitnessed(&self) -> u64 {
         let (client, size) = (self.reader.client(), self.view.checkpoint.size());
@@ -173,7 +192,8 @@ impl Survey {
                 breaking.join(", ")
             )));
         }
-        if events == 0 && !self.scope.complete {
+        // That no event matches is worth proving, but it answers no challenge.
+        if events == 0 && (!self.scope.complete || matches!(claim, Some(Claim::Knowledge { .. }))) {
             let client = self.reader.client();
             let end = LogSize(self.scope.filter.stretch(client.view().checkpoint.size()).end);
             client.check_witnessed(&self.view, end, "any event that matches")?;

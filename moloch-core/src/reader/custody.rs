@@ -3,20 +3,18 @@
 //! An approval holds one custodian's shares of those events' keys alone, encrypted to the requester. No session secret
 //! leaves a custodian, so what is released for one event opens no other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use moloch_crypto::Hash;
-use moloch_mmr::inclusion;
 use zeroize::Zeroizing;
 
-use super::{
-    Reader, Record,
-    keyring::Known,
-    page::{Authentic, authenticate},
-};
+use super::{Reader, Record, keyring::Known, page::Authentic};
 use crate::{
-    Approval, EntryKind, Error, EventId, EventIndex, KeyNumber, Receipt, Request, Result, Role, Search, Shown,
-    Statement, Time, View, check, codec::Wire, holocrypt::shares, limits::MAX_PAGE_EVENTS, wire,
+    Approval, Error, EventId, EventIndex, Filter, KeyNumber, ListedKey, Receipt, Request, Result, Role, Shown,
+    Statement, Time, View, check, codec::Wire, holocrypt::shares, wire,
 };
 
 /// A request for release, as the chain holds it.
@@ -34,7 +32,15 @@ pub struct Release {
     pub approved_by: Vec<String>,
     id: EventId,
     pub(super) key: KeyNumber,
-    pub(super) approvals: Vec<(String, KeyNumber, Approval)>,
+    pub(super) approvals: Vec<Approved>,
+}
+
+/// An approval, and who gave it where.
+#[derive(Clone, Debug)]
+pub(super) struct Approved {
+    pub index: EventIndex,
+    pub by: Arc<ListedKey>,
+    pub approval: Approval,
 }
 
 /// One custodian's shares of one compartment, for events in the order of the request.
@@ -51,7 +57,24 @@ impl Drop for Shares {
     }
 }
 
+/// What the list in an approval takes for itself, for each [`Shares`], and for each share.
+const LIST_BYTES: usize = 4;
+const GROUP_BYTES: usize = 6;
+const SHARE_BYTES: usize = 40;
+
+impl Approved {
+    /// About how many shares it holds, which anyone can tell from its length. It is exact for up to six [`Shares`].
+    pub fn shares(&self, view: &View) -> usize {
+        let empty = view.governance.level().suite().wrap_bytes(LIST_BYTES);
+        self.approval.wrap.len().saturating_sub(empty) / SHARE_BYTES
+    }
+}
+
 impl Release {
+    pub(super) fn requester_key<'a>(&self, view: &'a View) -> &'a ListedKey {
+        view.governance.key(self.key).expect("the request's signer was looked up")
+    }
+
     pub(super) fn context(&self, view: &View, custodian: KeyNumber) -> Vec<u8> {
         [&b"moloch v1 release"[..], &((view.governance.chain(), self.id), custodian).encode()].concat()
     }
@@ -64,7 +87,7 @@ impl Reader {
         let (_, key) = view.governance.first_in_force(&self.keyring.keys, Role::Reader)?;
         let (wanted, mut events): (BTreeSet<EventIndex>, _) = (indexes.iter().copied().collect(), BTreeMap::new());
         self.each_excerpt(&view, wanted.iter().copied(), |excerpt, _| {
-            if excerpt.source.header.origin.layout.custodians.iter().any(|count| *count > 0) {
+            if excerpt.source.header.origin.layout.has_custodians() {
                 events.extend(excerpt.indexes().zip(excerpt.ids().iter().copied().map(EventId)));
             }
             Ok(())
@@ -84,18 +107,36 @@ impl Reader {
     /// Every request, oldest first.
     pub fn releases(&self) -> Result<Vec<Release>> {
         self.client.sync()?;
-        let approvals = self.statements(Statement::APPROVAL, None, None)?;
-        Ok(self
-            .statements(Statement::REQUEST, None, None)?
-            .into_iter()
-            .filter_map(|(record, _)| self.release_of(&record, &approvals))
-            .collect())
+        self.releases_by(None)
+    }
+
+    /// The requests that can still be approved for our own keys.
+    pub fn own_releases(&self) -> Result<Vec<Release>> {
+        let view = self.client.sync()?;
+        let mut releases = Vec::new();
+        for listed in self.keyring.keys.iter().filter_map(|key| view.governance.in_force(key.public()).ok()) {
+            let by_name = self.releases_by(Some(&listed.key.name))?;
+            releases.extend(by_name.into_iter().filter(|release| release.key == listed.number));
+        }
+        Ok(releases)
+    }
+
+    /// The requests of one reader, or of all.
+    pub(super) fn releases_by(&self, requester: Option<&str>) -> Result<Vec<Release>> {
+        let by_requester = Filter { actor: requester.map(str::to_owned), ..Filter::default() };
+        let requests = self.statements(Statement::REQUEST, by_requester)?;
+        let Some((first, _)) = requests.first() else { return Ok(Vec::new()) };
+        let approvals =
+            self.statements(Statement::APPROVAL, Filter { after: Some(first.index), ..Filter::default() })?;
+        Ok(requests.iter().filter_map(|(record, _)| self.release_of(record, &approvals)).collect())
     }
 
     /// The request at an index.
     pub fn release(&self, index: EventIndex) -> Result<Release> {
+        self.client.sync()?;
         let shown = self.show(index)?;
-        let approvals = self.statements(Statement::APPROVAL, Some(index.to_string()), Some(index))?;
+        let of_request = Filter { resource: Some(index.to_string()), after: Some(index), ..Filter::default() };
+        let approvals = self.statements(Statement::APPROVAL, of_request)?;
         let release = if let Shown::Event(record) = shown { self.release_of(&record, &approvals) } else { None };
         release.ok_or_else(|| Error::Input(format!("entry {index} is not a request for release")))
     }
@@ -111,13 +152,13 @@ impl Reader {
         let approval =
             |(approving, statement): &(Record, Statement)| match (statement, signer(approving, Role::Custodian)?) {
                 (Statement::Approval(approval), by) if approval.request_id == record.id => {
-                    Some((by.key.name.clone(), by.number, approval.clone()))
+                    Some(Approved { index: approving.index, by: by.clone(), approval: approval.clone() })
                 }
                 _ => None,
             };
         let approvals: Vec<_> = approvals.iter().filter_map(approval).collect();
         let approved_by =
-            approvals.iter().map(|(name, ..)| name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+            approvals.iter().map(|one| one.by.key.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
         let (index, id, time) = (record.index, record.id, record.committed());
         Some(Release {
             index,
@@ -145,10 +186,21 @@ impl Reader {
     pub fn approve(&self, release: &Release) -> Result<Receipt> {
         let view = self.client.sync()?;
         let (custodian, key) = view.governance.first_in_force(&self.keyring.keys, Role::Custodian)?;
-        let requester = view.governance.key(release.key).expect("the request's signer was looked up");
-        requester.in_force().map_err(Error::Denied)?;
+        let shares = self.shares_for(&view, release, custodian)?;
+        let mut plain = Zeroizing::new(Vec::with_capacity(
+            LIST_BYTES + shares.iter().map(|some| GROUP_BYTES + SHARE_BYTES * some.events.len()).sum::<usize>(),
+        ));
+        shares.put(&mut plain);
+        let to = release.requester_key(&view).key.encapsulation.as_ref().expect("a reader has a KEM key");
+        let wrap = to.wrap(&release.context(&view, custodian.number), &plain);
+        self.client.state(&Statement::Approval(Approval { request: release.index, request_id: release.id, wrap }), key)
+    }
+
+    /// Our shares of the requested events, unless there is nothing that we could release.
+    pub(super) fn shares_for(&self, view: &View, release: &Release, custodian: &ListedKey) -> Result<Vec<Shares>> {
+        release.requester_key(view).in_force().map_err(Error::Denied)?;
         let mut released: BTreeMap<(u8, u8), Shares> = BTreeMap::new();
-        self.each_requested(&view, release, |excerpt, session| {
+        self.each_requested(view, release, |excerpt, session| {
             let (origin, rows) = (&excerpt.source.header.origin, &excerpt.rows);
             for secret in session.iter().flat_map(|session| &session.secrets) {
                 let (compartment, holder) = (secret.held.compartment, secret.held.holder);
@@ -171,15 +223,10 @@ impl Reader {
         if released.is_empty() {
             return Err(Error::Denied(format!("the custodian {} holds no share of these events", custodian.key.name)));
         }
-        let mut plain = Zeroizing::new(Vec::with_capacity(
-            4 + released.values().map(|shares| 6 + 40 * shares.events.len()).sum::<usize>(),
-        ));
-        released.into_values().collect::<Vec<_>>().put(&mut plain);
-        let to = requester.key.encapsulation.as_ref().expect("a reader has a KEM key");
-        let wrap = to.wrap(&release.context(&view, custodian.number), &plain);
-        self.client.state(&Statement::Approval(Approval { request: release.index, request_id: release.id, wrap }), key)
+        Ok(released.into_values().collect())
     }
 
+    /// Visits the requested events that no order of the view has erased, which are the same whatever the node serves.
     pub(super) fn each_requested(
         &self,
         view: &View,
@@ -198,38 +245,5 @@ impl Reader {
         })?;
         // Otherwise a node could hide an event while a custodian decides, and give it when the shares are released.
         unseen.into_keys().try_for_each(|index| self.erased_by(index).map(drop))
-    }
-
-    /// Visits the users' events at these ascending indexes.
-    fn each_excerpt(
-        &self,
-        view: &View,
-        indexes: impl Iterator<Item = EventIndex>,
-        mut each: impl FnMut(&Authentic<'_>, Option<&Known>) -> Result<()>,
-    ) -> Result<()> {
-        let within = view.checkpoint.size();
-        let indexes = inclusion::ranges(indexes.map(|index| index.0).filter(|index| *index < within.0));
-        let (earliest, latest, limit) = (Time::MIN, Time::MAX, MAX_PAGE_EVENTS as u32);
-        let mut search = Search {
-            kind: EntryKind::User,
-            indexes,
-            within,
-            from_end: false,
-            limit,
-            earliest,
-            latest,
-            conditions: Vec::new(),
-        };
-        while !search.indexes.is_empty() {
-            let (page, mut asked) = (self.client.ledger().search(&search)?, search.clone());
-            search.advance(&mut asked, &page)?;
-            let excerpts = authenticate(self.client.domains(), view, &asked, &page)?;
-            let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
-            excerpts
-                .iter()
-                .zip(self.sessions_of(view, &origins)?)
-                .try_for_each(|(excerpt, session)| each(excerpt, session.as_deref()))?;
-        }
-        Ok(())
     }
 }

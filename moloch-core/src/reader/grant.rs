@@ -1,9 +1,11 @@
 //! Grants: a reader gives another the past, or a custodian hands over to a successor, by wrapping secrets again.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 use zeroize::Zeroizing;
 
-use super::Reader;
+use super::{Accounted, Reader};
 use crate::{
     ChainId, Error, Filter, Grant, Key, KeyNumber, ListedKey, PolicyVersion, Result, Role, SessionId, Statement, Time,
     View, codec::Wire, holocrypt::Held,
@@ -19,6 +21,15 @@ pub struct Granted {
     pub sessions: usize,
     /// Events since the given time that stay closed, because their sessions also seal earlier ones.
     pub held_back: u64,
+}
+
+/// One session's events, on either side of a time.
+#[derive(Clone, Copy, Default)]
+struct Around {
+    /// Some event is, or may be, from before it.
+    has_earlier: bool,
+    /// How many are not.
+    later: u64,
 }
 
 impl Grant {
@@ -44,7 +55,8 @@ impl Grant {
 impl Reader {
     /// Gives the key named `to` the secrets that our keys of its role hold, under one policy or all.
     ///
-    /// A secret opens its whole session, so `since` gives only the sessions that have no earlier event.
+    /// A secret opens its whole session, so `since` gives only the sessions that have no earlier event. A grant ends the
+    /// sessions that it gives, and so opens nothing that is committed after it.
     pub fn grant(&self, to: &str, policy: Option<&str>, since: Option<Time>) -> Result<Granted> {
         let view = self.client.sync()?;
         let governance = &view.governance;
@@ -54,12 +66,13 @@ impl Reader {
         let role = recipient.key.role;
         let (giver, signer) = governance.first_in_force(&self.keyring.keys, role)?;
         policy.map(|name| governance.policy(Some(name))).transpose()?;
-        let early = since.map(|since| self.sessions_reaching_before(since)).transpose()?.unwrap_or_default();
+        let spans = since.map(|since| self.sessions_around(&view, since)).transpose()?;
 
         let (mut secrets, mut held_back) = (Vec::new(), 0);
         let sessions: Vec<_> =
             self.all_sessions(&view)?.sessions.iter().map(|(id, known)| (*id, known.clone())).collect();
-        let given = if role == Role::Custodian { self.given_by_others(to, giver)? } else { HashSet::default() };
+        let given =
+            if role == Role::Custodian { self.given_by_others(&view, recipient, giver)? } else { HashSet::default() };
         for (id, known) in sessions {
             let Some(version) = governance
                 .policy_version(known.policy)
@@ -82,7 +95,10 @@ impl Reader {
                 })
             };
             let held: Vec<&Held> = known.secrets.iter().map(|secret| &secret.held).filter(passes_on).collect();
-            if let Some(later) = early.get(&id).filter(|_| !held.is_empty()) {
+            // A session with no event left may have had earlier ones, which a backup still holds.
+            let span =
+                spans.as_ref().map(|spans| spans.get(&id).copied().unwrap_or(Around { has_earlier: true, later: 0 }));
+            if let Some(Around { has_earlier: true, later }) = span.filter(|_| !held.is_empty()) {
                 held_back += later;
                 continue;
             }
@@ -103,26 +119,41 @@ impl Reader {
         Ok(Granted { sessions: secrets.chunk_by(|one, next| one.0 == next.0).count(), held_back })
     }
 
-    /// The sessions with an event that is, or may be, from before `since`, and how many later events each has.
-    fn sessions_reaching_before(&self, since: Time) -> Result<HashMap<SessionId, u64>> {
-        let mut sessions: HashMap<SessionId, (bool, u64)> = HashMap::default();
-        for record in self.query(&Filter::default())? {
-            let record = record?;
-            let (early, later) = sessions.entry(record.source.header.origin.session).or_default();
-            if record.time.is_some_and(|time| time >= since) { *later += 1 } else { *early = true }
-        }
-        Ok(sessions.into_iter().filter(|(_, (early, _))| *early).map(|(id, (_, later))| (id, later)).collect())
+    /// Where each session's events lie, as against `since`. A node that left an early one out would draw its secret out.
+    fn sessions_around(&self, view: &Arc<View>, since: Time) -> Result<HashMap<SessionId, Around>> {
+        let mut sessions: HashMap<SessionId, Around> = HashMap::default();
+        self.account_for(view, &Filter::default(), false, |_, entry| {
+            if let Accounted::Event(record) = entry {
+                let around = sessions.entry(record.source.header.origin.session).or_default();
+                if record.time.is_some_and(|time| time >= since) {
+                    around.later += 1;
+                } else {
+                    around.has_earlier = true;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(sessions)
     }
 
-    /// The sessions of which a custodian other than `giver` has handed a share to `to`.
-    fn given_by_others(&self, to: &str, giver: &ListedKey) -> Result<HashSet<SessionId>> {
-        let grants = self.statements(Statement::GRANT, Some(to.to_owned()), None)?.into_iter();
-        let others = grants.filter(|(record, _)| record.source.header.writer != giver.holder && giver.key.name != to);
-        Ok(others
-            .flat_map(
-                |(_, statement)| if let Statement::Grant(grant) = statement { grant.sessions } else { Vec::new() },
-            )
-            .collect())
+    /// The sessions of which a custodian other than `giver` has handed a share to `to`. A node that left a grant out
+    /// would give `to` two shares.
+    fn given_by_others(&self, view: &Arc<View>, to: &ListedKey, giver: &ListedKey) -> Result<HashSet<SessionId>> {
+        let mut given = HashSet::default();
+        if giver.holder == to.holder {
+            return Ok(given);
+        }
+        self.account_for(view, &Filter { system: true, ..Filter::default() }, false, |_, entry| {
+            if let Accounted::Event(record) = entry
+                && let Some(Statement::Grant(grant)) = record.statement()
+                && record.source.header.writer != giver.holder
+                && view.governance.key(grant.to).is_some_and(|listed| listed.holder == to.holder)
+            {
+                given.extend(grant.sessions);
+            }
+            Ok(())
+        })?;
+        Ok(given)
     }
 }
 

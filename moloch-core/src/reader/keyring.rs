@@ -12,7 +12,7 @@ use super::{
     cache::{Cache, Cached},
 };
 use crate::{
-    Domains, EventIndex, Governance, Key, KeyNumber, Layout, Origin, PolicyNumber, Result, Session, SessionId,
+    Domains, EventIndex, Filter, Governance, Key, KeyNumber, Layout, Origin, PolicyNumber, Result, Session, SessionId,
     Statement, View, check,
     holocrypt::{Held, SessionSecret},
 };
@@ -216,7 +216,8 @@ impl Reader {
     fn granted(&self, view: &View, after: Option<EventIndex>) -> Result<Vec<(SessionId, Held)>> {
         let mut granted = Vec::new();
         for (number, key) in self.keyring.listed(&view.governance) {
-            for (_, statement) in self.statements(Statement::GRANT, Some(key.public().name.clone()), after)? {
+            let to_us = Filter { resource: Some(key.public().name.clone()), after, ..Filter::default() };
+            for (_, statement) in self.statements(Statement::GRANT, to_us)? {
                 if let Statement::Grant(grant) = statement
                     && grant.to == number
                 {

@@ -3,8 +3,11 @@
 //! Every [`Record`] was checked against its id, its writer's signature and a final checkpoint. A node can leave
 //! events out of an answer, and can add or change none.
 
+mod access;
+mod account;
 mod cache;
 mod custody;
+mod excerpts;
 mod grant;
 mod keyring;
 mod page;
@@ -13,15 +16,20 @@ mod question;
 mod released;
 mod replay;
 mod salvage;
+mod standing;
 
 use std::{ops::Deref, path::Path, sync::Arc};
 
+pub use access::{Audience, Grants};
+pub(crate) use account::Accounted;
 pub use custody::Release;
 pub use grant::Granted;
 use keyring::Keyring;
+use parking_lot::Mutex;
 pub use query::Query;
 pub use released::Released;
 pub use salvage::Salvager;
+pub use standing::{Approvable, Lacking, Standing};
 
 use crate::{
     BlockHeader, BundleHeader, Client, Content, EntryKind, Error, EventId, EventIndex, Filter, Key, Result, Statement,
@@ -33,6 +41,7 @@ use crate::{
 pub struct Reader {
     client: Client,
     keyring: Arc<Keyring>,
+    own_releases: Arc<Mutex<released::OwnReleases>>,
 }
 
 /// A checked event, opened as far as the keys at hand allow. It dereferences to its [`Content`].
@@ -106,13 +115,13 @@ impl Record {
 impl Reader {
     /// A reader with these keys. One that has been replaced still opens what was sealed to it.
     pub fn new(client: &Client, keys: Vec<Arc<Key>>) -> Reader {
-        Reader { client: client.clone(), keyring: Arc::new(Keyring::new(keys, None)) }
+        Reader { client: client.clone(), keyring: Arc::new(Keyring::new(keys, None)), own_releases: Arc::default() }
     }
 
     /// A reader that keeps the secrets it unwraps in `directory`, encrypted under its keys, for the next process.
     pub fn with_cache(client: &Client, keys: Vec<Arc<Key>>, directory: &Path) -> Reader {
         let cache = cache::Cache::new(directory, client.trust().chain(), &keys);
-        Reader { client: client.clone(), keyring: Arc::new(Keyring::new(keys, cache)) }
+        Reader { client: client.clone(), keyring: Arc::new(Keyring::new(keys, cache)), own_releases: Arc::default() }
     }
 
     /// The chain that it reads.
@@ -127,7 +136,7 @@ impl Reader {
 
     /// The event at an index, of either kind.
     pub fn show(&self, index: EventIndex) -> Result<Shown> {
-        // Only a grant can show more of an event that the last checkpoint covers, so most take one request.
+        // Only a grant or a release can show more of an event that the last checkpoint covers, so most take one request.
         let known = self.client.view();
         match self.event_in(&known, index, false)? {
             Some(record) if record.hidden.is_empty() => Ok(Shown::Event(record.into())),
@@ -155,9 +164,8 @@ impl Reader {
 
     /// The user's or the system's event at an index, if the view has one there with a body.
     fn event_in(&self, view: &Arc<View>, index: EventIndex, system: bool) -> Result<Option<Record>> {
-        let within = Vec::from_iter((index.0 < view.checkpoint.size().0).then(|| index.span(1)));
         let query = Query::new(self, view.clone(), &Filter { system, ..Filter::default() })?;
-        query.at(within).with_openings().next().transpose()
+        query.within(&[index.span(1)]).with_openings(true).next().transpose()
     }
 
     /// The order that explains why the chain gave no body for a user's event.
@@ -170,14 +178,9 @@ impl Reader {
         }
     }
 
-    /// The system events of one type, and about one thing if that is given.
-    fn statements(
-        &self,
-        kind: &str,
-        about: Option<String>,
-        after: Option<EventIndex>,
-    ) -> Result<Vec<(Record, Statement)>> {
-        let filter = Filter { kind: Some(kind.to_owned()), resource: about, after, system: true, ..Filter::default() };
+    /// The system events of one type that pass a filter.
+    fn statements(&self, kind: &str, filter: Filter) -> Result<Vec<(Record, Statement)>> {
+        let filter = Filter { kind: Some(kind.to_owned()), system: true, ..filter };
         let records: Vec<Record> = Query::new(self, self.client.view(), &filter)?.collect::<Result<_>>()?;
         Ok(records.into_iter().filter_map(|record| record.statement().map(|statement| (record, statement))).collect())
     }

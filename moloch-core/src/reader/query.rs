@@ -6,6 +6,7 @@ use super::{
     Reader, Record,
     keyring::Known,
     page::{Authentic, both, check_in_log, map_all, signed_page},
+    released::Offered,
     replay::SeenStreams,
 };
 use crate::{
@@ -14,11 +15,13 @@ use crate::{
 
 /// Pages start small, so that the first events come soon, and grow.
 const FIRST_PAGE_EVENTS: u32 = 256;
+const NAMED_UNTESTED: usize = 10;
 
 /// An iterator over the events that match a filter.
 ///
-/// Where the chain has lost events that might match, it gives a failed check that names them, and can then be asked for
-/// the events after them. After any other error it ends.
+/// No event that might match is passed over in silence. Where the chain has lost some, it gives a failed check that
+/// names them. At the first on which the keys at hand cannot test the filter, it gives [`Error::Denied`], unless it is
+/// [`partial`](Self::partial). After either it can be asked for more, and after any other error it ends.
 pub struct Query {
     reader: Reader,
     view: Arc<View>,
@@ -36,15 +39,21 @@ pub struct Query {
     pause: Option<Instant>,
     stretch: Range<u64>,
     with_openings: bool,
+    is_partial: bool,
     untested: u64,
+    first_untested: Vec<EventIndex>,
     malformed: Vec<(EventIndex, String)>,
 }
 
 /// An event that matches, or that may.
 type Tested = Result<Record, Untested>;
 
-/// An event that could not be tested, with its index and writer if it is malformed.
-struct Untested(Option<(EventIndex, String)>);
+/// An event that could not be tested.
+struct Untested {
+    index: EventIndex,
+    /// Its writer, if it is malformed.
+    malformed_by: Option<String>,
+}
 
 impl Query {
     pub(crate) fn new(reader: &Reader, view: Arc<View>, filter: &Filter) -> Result<Query> {
@@ -64,7 +73,9 @@ impl Query {
             pause: None,
             stretch,
             with_openings: false,
+            is_partial: false,
             untested: 0,
+            first_untested: Vec::new(),
             malformed,
         })
     }
@@ -74,7 +85,17 @@ impl Query {
         Query { wanted, ..self }
     }
 
-    /// Gives the newest match first.
+    /// Leaves out the events on which the keys at hand cannot test the filter, and only [counts](Self::untested) them.
+    pub fn partial(self) -> Query {
+        Query { is_partial: true, ..self }
+    }
+
+    /// The number of matches. [`Iterator::count`] would count an error as one.
+    pub fn try_count(mut self) -> Result<u64> {
+        self.try_fold(0, |matches, record| record.map(|_| matches + 1))
+    }
+
+    /// Gives the match that was recorded last first.
     pub fn newest_first(mut self) -> Query {
         self.search.from_end = true;
         self
@@ -96,15 +117,15 @@ impl Query {
         self.wanted > 0
     }
 
-    /// Looks only at these ascending ranges of indexes, which lie within the log.
-    pub(crate) fn at(mut self, indexes: Vec<Range<u64>>) -> Query {
-        self.search.indexes = indexes;
+    /// Looks only within these ascending, disjoint ranges of indexes, as an order has them.
+    pub fn within(mut self, ranges: &[Range<u64>]) -> Query {
+        self.search.indexes = moloch_mmr::inclusion::within(ranges, self.stretch.clone()).collect();
         self
     }
 
-    /// Gives records from which proofs can be made.
-    pub(crate) fn with_openings(self) -> Query {
-        Query { with_openings: true, ..self }
+    /// Sets whether proofs can be made from its records.
+    pub(crate) fn with_openings(self, with_openings: bool) -> Query {
+        Query { with_openings, ..self }
     }
 
     /// The chain as the query sees it.
@@ -115,6 +136,11 @@ impl Query {
     /// How many events so far may or may not match, because the keys at hand do not open what the filter tests.
     pub fn untested(&self) -> u64 {
         self.untested
+    }
+
+    /// The indexes of the first ten of those.
+    pub fn first_untested(&self) -> &[EventIndex] {
+        &self.first_untested
     }
 
     /// The index and writer of each malformed event so far that matches or might.
@@ -169,7 +195,8 @@ impl Query {
         let open = || {
             let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
             let sessions = self.reader.sessions_of(&self.view, &origins)?;
-            let test = |(excerpt, session): (_, Option<Arc<Known>>)| self.test(excerpt, session.as_deref());
+            let released = self.reader.released_to_us(&self.view, &origins)?;
+            let test = |(excerpt, session): (_, Option<Arc<Known>>)| self.test(excerpt, session.as_deref(), &released);
             Ok(map_all(excerpts.iter().zip(sessions).collect(), events, test))
         };
         let (in_log, opened) = both(events, || check_in_log(domains, &self.view, asked, page, &excerpts), open);
@@ -181,14 +208,27 @@ impl Query {
         Ok(records)
     }
 
-    fn test(&self, excerpt: &Authentic<'_>, session: Option<&Known>) -> Vec<Tested> {
+    fn test(&self, excerpt: &Authentic<'_>, session: Option<&Known>, released: &[Arc<Offered>]) -> Vec<Tested> {
         let test = |record: Record| match Test::all(&self.tests, &record) {
             Some(matches) => matches.then_some(Ok(record)),
-            None => Some(Err(Untested(record.malformed.then(|| (record.index, record.source.writer.clone()))))),
+            None => {
+                let malformed_by = record.malformed.then(|| record.source.writer.clone());
+                Some(Err(Untested { index: record.index, malformed_by }))
+            }
         };
-        let (keys, bad_wrap) = (excerpt.keys(session), session.is_some_and(|session| session.bad_wrap));
-        let records = excerpt.open(self.reader.client.domains(), &keys, bad_wrap, self.with_openings);
+        let records = self.reader.open(&self.view, excerpt, session, released, self.with_openings);
         records.into_iter().filter_map(test).collect()
+    }
+
+    /// Counts an event that could not be tested, and gives the error that tells the caller, if that is due.
+    fn pass_over(&mut self, Untested { index, malformed_by }: Untested) -> Option<Error> {
+        self.untested += 1;
+        self.malformed.extend(malformed_by.map(|writer| (index, writer)));
+        if self.first_untested.len() < NAMED_UNTESTED {
+            self.first_untested.push(index);
+        }
+        let why = || format!("the keys at hand cannot test the filter on event {index}, which may match");
+        (!self.is_partial && self.untested == 1).then(|| Error::Denied(why()))
     }
 }
 
@@ -203,9 +243,10 @@ impl Iterator for Query {
                     self.malformed.extend(record.malformed.then(|| (record.index, record.source.writer.clone())));
                     return Some(Ok(record));
                 }
-                Some(Err(Untested(malformed))) => {
-                    self.untested += 1;
-                    self.malformed.extend(malformed);
+                Some(Err(untested)) => {
+                    if let Some(denied) = self.pass_over(untested) {
+                        return Some(Err(denied));
+                    }
                 }
                 None if self.search.indexes.is_empty() => {
                     let (damage, rest) = self.past_damage.pop()?;

@@ -55,6 +55,11 @@ impl Reader {
         Ok(condition)
     }
 
+    /// Whether the ledger can pass over every event that is outside a filter's times.
+    pub fn narrows_by_time(&self) -> bool {
+        !self.must_hide(EntryKind::User, Field::Time) && !self.client.view().header.sealed.contains(Field::Time)
+    }
+
     /// Whether telling the ledger a value of this field could give a sealed one away. Only what is signed decides it.
     fn must_hide(&self, kind: EntryKind, field: Field) -> bool {
         if kind == EntryKind::System || self.client.ledger().is_embedded() {

@@ -1,7 +1,8 @@
 //! One bundle's way from plaintext to receipt.
 //!
 //! Bundles of a stream are sealed and submitted side by side, and only signed in order, since each header names the one
-//! before it. When the policy changes under them, they are sealed again, one at a time, from the first one refused.
+//! before it. When the policy changes under them, or a grant ends their session, they are sealed again, one at a time,
+//! from the first one refused.
 
 use std::{
     sync::{
@@ -14,11 +15,11 @@ use std::{
 use moloch_crypto::Hash;
 use parking_lot::Mutex;
 
-use super::{slot::Slot, turns::Turn};
+use super::{cursor::Cursor, slot::Slot, turns::Turn};
 use crate::{Batch, BundleReceipt, Client, Error, Key, Refusal, Result, Sealer, SessionId, StreamId};
 
 const SESSION_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
-/// Each further attempt takes another change of policy or a lost bundle, so this is reached only with a lying node.
+/// Each further attempt takes another change of policy, a grant or a lost bundle, so this is reached only with a lying node.
 const MAX_ATTEMPTS: usize = 8;
 /// A smaller batch is sealed sooner than it would get a turn.
 const TURN_BYTES: usize = 128 << 10;
@@ -36,7 +37,10 @@ pub(super) struct Sealing {
 struct OpenSession {
     sealer: Sealer,
     started: Instant,
+    /// How many admin acts there had been.
+    acts: u64,
     on_chain: AtomicBool,
+    is_refused: AtomicBool,
     bundles: AtomicU64,
 }
 
@@ -48,7 +52,9 @@ impl Sealing {
 
     fn session(&self) -> Result<Arc<OpenSession>> {
         let (mut session, policy) = (self.session.lock(), self.policy.as_deref());
-        if self.client.view().governance.policy(policy)?.number != session.sealer.policy()
+        // Any act may end a key that holds this session's secret, whatever the validators say of grants.
+        if self.client.view().governance.act_count() != session.acts
+            || session.is_refused.load(SeqCst)
             || session.started.elapsed() > SESSION_LIFETIME
         {
             *session = OpenSession::start(&self.client, &self.key, policy)?;
@@ -59,10 +65,20 @@ impl Sealing {
 
 impl OpenSession {
     fn start(client: &Client, key: &Key, policy: Option<&str>) -> Result<Arc<OpenSession>> {
-        let start = || Sealer::start(client.domains(), &client.view().governance, key, policy);
+        let start = || {
+            let governance = client.view().governance.clone();
+            Sealer::start(client.domains(), &governance, key, policy).map(|sealer| (sealer, governance.act_count()))
+        };
         // A writer that may not write gets no receipts, from which it would learn that it may again.
-        let sealer = start().or_else(|_| client.sync().and_then(|_| start()))?;
-        Ok(Arc::new(OpenSession { sealer, started: Instant::now(), on_chain: false.into(), bundles: 0.into() }))
+        let (sealer, acts) = start().or_else(|_| client.sync().and_then(|_| start()))?;
+        Ok(Arc::new(OpenSession {
+            sealer,
+            started: Instant::now(),
+            acts,
+            on_chain: false.into(),
+            is_refused: false.into(),
+            bundles: 0.into(),
+        }))
     }
 
     /// Counts a bundle. The 2nd, 17th, 257th and so on carry the wraps again, so that damage to one bundle cannot
@@ -122,7 +138,7 @@ impl Tail {
         self.progress.failed.load(SeqCst)
     }
 
-    pub fn extend(&mut self, batch: Batch, cursor: Vec<u8>, outcome: Arc<Outcome>) -> Job {
+    pub fn extend(&mut self, batch: Batch, cursor: Cursor, outcome: Arc<Outcome>) -> Job {
         let (position, link) = (self.progress.end.fetch_add(batch.len() as u64, SeqCst), Arc::<Link>::default());
         let previous = std::mem::replace(&mut self.last, link.clone());
         Job { progress: self.progress.clone(), position, batch, cursor, previous, link, outcome }
@@ -133,7 +149,7 @@ pub(super) struct Job {
     progress: Arc<Progress>,
     position: u64,
     batch: Batch,
-    cursor: Vec<u8>,
+    cursor: Cursor,
     previous: Arc<Link>,
     link: Arc<Link>,
     outcome: Arc<Outcome>,
@@ -175,11 +191,14 @@ impl Job {
 
         let id = Some(session.sealer.session());
         let with_wraps = session.repeats_wraps() || previous.session != id && !session.on_chain.load(SeqCst);
-        let bundle = sealed.sign(domains, &sealing.key, previous.hash, &self.cursor, with_wraps);
+        let cursor = self.cursor.of(&sealed);
+        let bundle = sealed.sign(domains, &sealing.key, previous.hash, &cursor, with_wraps);
         let signed = Signed { hash: bundle.header().hash(domains), session: id };
         self.link.signed.fill(Ok(signed));
 
-        let receipt = sealing.client.submit(&bundle)?;
+        let outcome = sealing.client.submit(&bundle);
+        session.is_refused.fetch_or(matches!(outcome, Err(Error::Refused(Refusal::StalePolicy))), SeqCst);
+        let receipt = outcome?;
         session.on_chain.store(true, SeqCst);
         Ok((signed, receipt))
     }

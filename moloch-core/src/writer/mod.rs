@@ -3,7 +3,9 @@
 //! An event that finds the writer idle goes at once. Events that arrive while bundles are in flight gather into the
 //! next one, so batches grow with the load and nothing needs tuning.
 
+mod cursor;
 mod job;
+mod once;
 mod slot;
 mod stream;
 mod turns;

@@ -1,22 +1,18 @@
 //! Named streams, which let a writer resume after a crash and write each thing exactly once.
 //!
 //! Ids and cursors are keyed by a secret of the writer's, since a plain hash would confirm guesses at sealed records.
-
-use std::sync::Arc;
+//! Each rotation draws a new secret. The earlier ones only recognise what was written under them.
 
 use moloch_crypto::Domain;
 
-use super::{Pending, Writer, job::Tail};
-use crate::{
-    Batch, Error, Event, EventIndex, Receipt, Refusal, Result, Scalar, StreamBundle, StreamId, codec::Wire,
-    limits::MAX_CURSOR_BYTES,
-};
+use super::{Pending, Writer, cursor::Cursor, job::Tail};
+use crate::{Batch, EventIndex, Result, StreamBundle, StreamId, codec::Wire, limits::MAX_CURSOR_BYTES};
 
 /// A stream of one writer's, ready to be continued.
 pub struct Stream {
     writer: Writer,
     tail: Tail,
-    landed: Vec<StreamBundle>,
+    pub(super) landed: Vec<StreamBundle>,
 }
 
 /// A bundle that a stream held when it was opened.
@@ -31,71 +27,32 @@ pub struct Landed<'a> {
 }
 
 impl Writer {
-    /// A hash for one purpose that only this writer, under any of its keys, can compute.
+    /// A hash for one purpose that only this key, and its successors, can compute.
     pub fn private_hash(&self, purpose: &str) -> Domain {
-        let context = (self.client().trust().chain(), purpose.to_owned()).encode();
-        self.0.sealing.key.stream_secret().domain("moloch v1 writer hash", &context)
+        self.private_hashes(purpose).swap_remove(0)
     }
 
-    /// Opens the stream of this name, which may be new. The chain does not learn the name.
+    /// That hash, and then those of the keys before this one. Nothing new may be hashed with those.
+    pub fn private_hashes(&self, purpose: &str) -> Vec<Domain> {
+        let context = (self.client().trust().chain(), purpose.to_owned()).encode();
+        let secrets = self.0.sealing.key.stream_secrets().iter();
+        secrets.map(|secret| secret.domain("moloch v1 writer hash", &context)).collect()
+    }
+
+    /// Opens the stream of this name, which may be new, or begun by an earlier key. The chain does not learn the name.
     pub fn stream(&self, name: &[u8]) -> Result<Stream> {
-        let id = StreamId(*self.private_hash("stream").hash(name).first_chunk().expect("a hash is longer than the id"));
         let client = self.client();
         let holder = client.view().governance.in_force(self.0.sealing.key.public())?.holder;
-        let landed = client.stream(holder, id)?;
-        let tail = landed.last().map_or_else(
-            || Tail::start(id),
-            |last| Tail::resume(id, last.header.end(), last.header.hash(client.domains())),
-        );
-        Ok(Stream { writer: self.clone(), tail, landed })
-    }
-
-    /// Records events once for an idempotency key, and gives the receipts of the first and the last.
-    ///
-    /// The same key with the same `content` gives the same events back, and finishes an attempt that was cut short.
-    /// With other content it is a [conflict](Refusal::Conflict). `content` is what the events were made from.
-    pub fn append_all_once(&self, key: &[u8], content: &[u8], events: &[Event<'_>]) -> Result<[Receipt; 2]> {
-        if events.is_empty() {
-            return Err(Error::Input("there are no events to record".into()));
-        }
-        events.iter().try_for_each(Event::check)?;
-        // The key goes into the cursor too, or equal contents under two keys would show.
-        let cursor: [u8; 32] = self
-            .private_hash("idempotent content")
-            .hasher()
-            .update(&key.to_vec().encode())
-            .update(content)
-            .finalize()
-            .into();
-        let mut seen = None;
-        loop {
-            let mut stream = self.stream(&[b"idempotency key:", key].concat())?;
-            let done: usize = stream.landed().map(|bundle| bundle.count).sum();
-            // A conflict that left the stream as it was is not a race with the same request.
-            if stream.landed().any(|bundle| bundle.cursor != cursor)
-                || done > events.len()
-                || seen.replace(done) == Some(done)
-            {
-                return Err(Refusal::Conflict.into());
-            }
-            match stream.finish(&events[done..], &cursor) {
-                Err(Error::Refused(Refusal::Conflict)) => continue,
-                outcome => return outcome,
+        let id_by = |hash: &Domain| StreamId(*hash.hash(name).first_chunk().expect("a hash is longer than the id"));
+        let ids: Vec<StreamId> = self.private_hashes("stream").iter().map(id_by).collect();
+        for id in &ids {
+            let landed = client.stream(holder, *id)?;
+            if let Some(last) = landed.last() {
+                let tail = Tail::resume(*id, last.header.end(), last.header.hash(client.domains()));
+                return Ok(Stream { writer: self.clone(), tail, landed });
             }
         }
-    }
-
-    /// Records an event once for an idempotency key. See [`append_all_once`](Self::append_all_once).
-    pub fn append_once(&self, key: &[u8], event: &Event<'_>) -> Result<Receipt> {
-        event.check()?;
-        let mut attributes: Vec<_> =
-            event.attributes.iter().map(|(name, value)| (name.to_string(), Scalar::from(value).to_value())).collect();
-        attributes.sort_by(|one, other| one.0.cmp(&other.0));
-        let texts =
-            [Some(&*event.kind), event.actor.as_deref(), event.resource.as_deref()].map(|text| text.map(str::to_owned));
-        let content =
-            ((event.time, event.outcome as u8), (texts.to_vec(), (attributes, event.metadata.to_vec()))).encode();
-        self.append_all_once(key, &content, std::slice::from_ref(event)).map(|[receipt, _]| receipt)
+        Ok(Stream { writer: self.clone(), tail: Tail::start(ids[0]), landed: Vec::new() })
     }
 }
 
@@ -118,24 +75,10 @@ impl Stream {
     /// If the batch is empty, or the cursor longer than [`MAX_CURSOR_BYTES`].
     pub fn send(&mut self, batch: Batch, cursor: &[u8]) -> Pending {
         assert!(cursor.len() <= MAX_CURSOR_BYTES, "a bundle has a short cursor");
-        self.writer
-            .send(batch, |window, batch, outcome| window.push_job(self.tail.extend(batch, cursor.to_vec(), outcome)))
+        self.send_with(batch, Cursor::Plain(cursor.to_vec()))
     }
 
-    /// Appends the `rest`, and gives the receipts of the stream's first event and its last.
-    fn finish(&mut self, rest: &[Event<'_>], cursor: &[u8]) -> Result<[Receipt; 2]> {
-        let (mut batch, mut sent) = (Batch::default(), Vec::new());
-        for (at, event) in rest.iter().enumerate() {
-            batch.push(event)?;
-            if batch.is_full() || at + 1 == rest.len() {
-                sent.push(self.send(std::mem::take(&mut batch), cursor).outcome);
-            }
-        }
-        let sent = sent.iter().map(|outcome| outcome.wait().clone()).collect::<Result<Vec<_>>>()?;
-        let earlier = |bundle| self.writer.client().receipt_of(bundle).map(Arc::new);
-        let first = self.landed.first().map_or_else(|| Ok(sent[0].clone()), earlier)?;
-        let last = sent.last().cloned().map_or_else(|| earlier(&self.landed[self.landed.len() - 1]), Ok)?;
-        let offset = last.count() - 1;
-        Ok([first.event(0), last.event(offset)])
+    pub(super) fn send_with(&mut self, batch: Batch, cursor: Cursor) -> Pending {
+        self.writer.send(batch, |window, batch, outcome| window.push_job(self.tail.extend(batch, cursor, outcome)))
     }
 }

@@ -13,6 +13,7 @@ use std::{
 
 use super::{
     Pending,
+    cursor::Cursor,
     job::{Job, Outcome, Tail},
 };
 use crate::{Batch, Event, Result, StreamId};
@@ -152,7 +153,7 @@ impl Window {
         if self.tail.has_failed() {
             self.tail = unnamed_stream();
         }
-        self.tail.extend(batch, Vec::new(), outcome)
+        self.tail.extend(batch, Cursor::Plain(Vec::new()), outcome)
     }
 }
 

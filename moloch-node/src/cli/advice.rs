@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use moloch_core::{Error, Refusal};
+use moloch_core::{Error, Policy, Refusal};
 
 use super::output::say;
 
@@ -34,6 +34,11 @@ fn next_step(command: &str, error: &Error, message: &str) -> Option<&'static str
     let step = match (error, command) {
         (Error::Input(_), "init" | "connect" | "restore") if message.contains("exists") || message.contains("home") => {
             "--home DIR names another home, and `moloch status` describes this one"
+        }
+        (Error::Input(_), _)
+            if Policy::BUILT_IN.iter().any(|name| message.contains(&format!("no policy named {name:?}"))) =>
+        {
+            "this built-in policy is off, since it seals less than the chain's default; `moloch admin set-policy --built-in NAME` turns it on"
         }
         (Error::Input(_), "show") => "`moloch query --last 10` lists the newest events, with their indexes",
         (Error::Input(_), "open approve" | "open finish") => "`moloch open list` has the requests, with their numbers",

@@ -16,6 +16,7 @@ use zeroize::Zeroizing;
 use super::{
     nodes::{Nodes, keep_checkpoint},
     output::{self, PLAIN, Styled},
+    own_node::OwnNode,
 };
 use crate::server::running_node;
 
@@ -188,12 +189,15 @@ impl Context {
 
     /// The key in a file, for which it may ask the passphrase.
     pub fn unlock(&self, path: &Path, file: &KeyFile) -> Result<Key> {
-        let key = if file.is_protected() {
-            file.unlock(&self.passphrase(&format!("Passphrase for {}: ", output::path(path)))?)
-        } else {
-            file.open()
-        };
-        key.map_err(|error| Error::Input(format!("{}: {error}", path.display())))
+        self.unlock_with_passphrase(path, file).map(|(key, _)| key)
+    }
+
+    /// The same, with the passphrase if it took one.
+    pub fn unlock_with_passphrase(&self, path: &Path, file: &KeyFile) -> Result<(Key, Option<Zeroizing<String>>)> {
+        let prompt = format!("Passphrase for {}: ", output::path(path));
+        let passphrase = if file.is_protected() { Some(self.passphrase(&prompt)?) } else { None };
+        let key = passphrase.as_ref().map_or_else(|| file.open(), |passphrase| file.unlock(passphrase));
+        Ok((key.map_err(|error| Error::Input(format!("{}: {error}", path.display())))?, passphrase))
     }
 
     /// A passphrase from `--passphrase-file`, the environment or the terminal.
@@ -268,11 +272,16 @@ impl Context {
                 self.kept.get_or_init(|| kept);
                 return Ok(client);
             }
-            let own = |url| Nodes { urls: vec![url], ca: None }.client(self, self.credentials()?);
-            match running_node(&self.home)?.map(own) {
+            if running_node(&self.home)?.is_none() {
+                return self.chain()?.client();
+            }
+            // A command that writes could need a passphrase for the files, and must not ask in the middle of its work.
+            let files = if self.only_reads { Some(self.chain_options()?) } else { None };
+            let own = OwnNode::new(&self.home, self.trust()?.chain(), self.credentials()?, files);
+            match Client::new(Arc::new(own), self.trust()?) {
                 // A node that is stopping still has its file.
-                None | Some(Err(Error::Unavailable(_))) => self.chain()?.client(),
-                Some(client) => client,
+                Err(Error::Unavailable(_)) => self.chain()?.client(),
+                client => client,
             }
         })
     }

@@ -1,6 +1,6 @@
 //! `moloch open` and `moloch grant`.
 
-use moloch_core::{Error, EventIndex, Reader, Release, Result, Role, Time};
+use moloch_core::{Approvable, Error, EventIndex, Reader, Release, Result, Role, Time};
 use serde_json::json;
 
 use super::{
@@ -80,8 +80,8 @@ fn describe(release: &Release) -> String {
         if approved_by.is_empty() { "nobody".into() } else { list(approved_by) },
     );
     format!(
-        "Request {index}, signed by the reader {requester} at {time}\n  reason       {:?}\n  events       {events}\n  approved by  {approved_by}",
-        request.reason
+        "Request {index}, signed by the reader {requester} at {time}\n  reason       {}\n  events       {events}\n  approved by  {approved_by}",
+        moloch_core::text::quoted(&request.reason)
     )
 }
 
@@ -95,9 +95,24 @@ fn approve(context: &Context, request: EventIndex, yes: bool) -> Result<()> {
         )));
     }
     let release = reader.release(request)?;
+    if let Approvable::Already(index) = reader.approvable(&release)? {
+        let text = format_args!("Request {request} has this approval already, at index {index}.");
+        return context.print(json!({"request": request.0, "index": index.0}), text);
+    }
     // Nothing is cut from what a custodian decides by.
     let events = Table::of_events(None).events(&reader.requested(&release)?);
     output::say(format_args!("{}\n\n{}", describe(&release), events.plain()));
+    let governance = &reader.client().view().governance;
+    let erased: Vec<_> = release
+        .request
+        .events
+        .iter()
+        .map(|(index, _)| index)
+        .filter(|index| governance.erased_by(**index).is_some())
+        .collect();
+    if !erased.is_empty() {
+        output::say(format_args!("Erased since, and left out of the approval: {}.", list(erased)));
+    }
     output::confirm(&format!("Release your share of these events to {}?", release.requester), yes)?;
     let index = reader.approve(&release)?.index();
     context.print(

@@ -86,7 +86,7 @@ fn custody() -> Result<()> {
         chain.client()?.govern(moloch_core::Change::AddKey(key.public().clone()), &admin)?;
     }
     save("payroll.toml", POLICY)?;
-    moloch("admin set-policy payroll.toml")?;
+    moloch("admin set-policy payroll.toml --yes")?;
     let event = chain.status()?.size;
     moloch("append --policy payroll --type salary.change --actor payroll-job --resource contract/114")?;
     let request = chain.status()?.size;

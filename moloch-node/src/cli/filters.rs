@@ -3,7 +3,7 @@
 use jiff::Span;
 use moloch_core::{EventIndex, Filter, Outcome, Time, Value};
 
-use crate::typed::{attribute, time};
+use crate::typed::{self, attribute, time};
 
 #[derive(Clone, clap::Args)]
 #[group(id = "filters")]
@@ -37,7 +37,8 @@ pub struct Filters {
     /// Only events with a smaller index
     #[arg(long, value_name = "INDEX")]
     before: Option<EventIndex>,
-    /// Only events whose metadata or text holds this, in the same case; tested here, on opened events
+    /// Only events whose metadata or text holds this, in the same case, as it is or in JSON's escapes; tested here, on
+    /// opened events
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = part)]
     grep: Option<String>,
     /// Admin acts, releases and reads, in place of the users' events
@@ -52,17 +53,29 @@ struct Bound {
 }
 
 impl Filters {
-    /// Whether `--since` or `--until` was worked out from this machine's clock.
-    pub fn has_an_age(&self) -> bool {
-        [self.since, self.until].iter().flatten().any(|bound| bound.is_age)
-    }
-}
-
-impl From<Filters> for Filter {
-    fn from(filters: Filters) -> Filter {
-        let Filters { actor, kind, resource, outcome, attributes, since, until, after, before, grep, system } = filters;
+    /// The filter, unless it contradicts itself.
+    pub fn filter(&self) -> moloch_core::Result<Filter> {
+        let Filters { actor, kind, resource, outcome, attributes, since, until, after, before, grep, system } =
+            self.clone();
         let [since, until] = [since, until].map(|bound| bound.map(|bound| bound.time));
-        Filter { kind, actor, resource, outcome, attributes, since, until, after, before, grep, system }
+        typed::consistent(Filter {
+            kind,
+            actor,
+            resource,
+            outcome,
+            attributes,
+            since,
+            until,
+            after,
+            before,
+            grep,
+            system,
+        })
+    }
+
+    /// `--since` and `--until`, where they were worked out from this machine's clock.
+    pub fn ages(&self) -> [Option<Time>; 2] {
+        [self.since, self.until].map(|bound| bound.filter(|bound| bound.is_age).map(|bound| bound.time))
     }
 }
 

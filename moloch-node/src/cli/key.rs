@@ -26,7 +26,8 @@ pub enum KeyCommand {
     },
     /// Make the next key of the same holder, and FILE.pub for `moloch admin rotate-key`
     Rotate {
-        /// The key that it replaces. A writer's imports and idempotency keys carry over
+        /// The key that it replaces. Its passphrase carries over, unless --passphrase asks for another. So do a writer's
+        /// imports and idempotency keys
         old: PathBuf,
         #[command(flatten)]
         new: NewFile,
@@ -80,15 +81,14 @@ impl KeyCommand {
                 } else {
                     level.unwrap_or_default()
                 };
-                new.save(
-                    context,
-                    &Key::generate_with(&name, role, level, new.scheme.unwrap_or(level.default_scheme(role)))?,
-                    "add-key",
-                )
+                let key = Key::generate_with(&name, role, level, new.scheme.unwrap_or(level.default_scheme(role)))?;
+                new.save(context, &key, None, "add-key")
             }
-            KeyCommand::Rotate { old, new } => {
-                let old = read(&old)?;
-                new.save(context, &old.successor(new.scheme.unwrap_or(old.public().verifying.scheme()))?, "rotate-key")
+            KeyCommand::Rotate { old: path, new } => {
+                let (old, passphrase) =
+                    context.unlock_with_passphrase(&path, &files::parse(&path, KeyFile::from_text)?)?;
+                let next = old.successor(new.scheme.unwrap_or(old.public().verifying.scheme()))?;
+                new.save(context, &next, passphrase, "rotate-key")
             }
             KeyCommand::Protect { file } => rewrite(&file, true),
             KeyCommand::Unprotect { file } => rewrite(&file, false),
@@ -103,7 +103,8 @@ impl KeyCommand {
 }
 
 impl NewFile {
-    fn save(&self, context: &Context, key: &Key, act: &str) -> Result<()> {
+    /// The key is protected by the `inherited` passphrase, if there is one and no other was asked for.
+    fn save(&self, context: &Context, key: &Key, inherited: Option<Zeroizing<String>>, act: &str) -> Result<()> {
         let (public, public_path) = (key.public(), self.output.with_added_extension("pub"));
         if let Some(taken) = [&self.output, &public_path].into_iter().find(|path| path.exists()) {
             return Err(Error::Input(format!(
@@ -114,7 +115,11 @@ impl NewFile {
         if self.output.parent() == Some(&context.home.key_directory()) {
             files::create_directory(&context.home.key_directory())?;
         }
-        files::create(&self.output, text_of(context, key, self.passphrase)?.as_bytes(), files::PRIVATE)?;
+        let text = match inherited.filter(|_| !self.passphrase) {
+            Some(passphrase) => key.to_protected_text(&passphrase),
+            None => text_of(context, key, self.passphrase)?,
+        };
+        files::create(&self.output, text.as_bytes(), files::PRIVATE)?;
         files::create(&public_path, public.to_text().as_bytes(), files::PUBLIC)?;
         let (path, public_path, fingerprint) =
             (output::path(&self.output), output::path(&public_path), public.fingerprint().to_string());

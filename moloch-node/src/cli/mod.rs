@@ -24,6 +24,7 @@ mod monitor;
 mod nodes;
 mod order;
 mod output;
+mod own_node;
 mod printer;
 mod prove;
 mod query;
@@ -168,7 +169,7 @@ impl Cli {
                 | Command::Ui(_)
                 | Command::Status
                 | Command::Backup(_)
-        );
+        ) || matches!(&self.command, Command::Admin(admin) if admin.only_reads());
         let context = &Context::new(self.globals, only_reads)?;
         let outcome = match self.command {
             Command::Demo(command) => command.run(),

@@ -1,12 +1,12 @@
 //! `moloch admin erase` and `moloch admin hold`: turn indexes or a filter into an order, which holds only indexes.
 
-use std::{ops::Range, path::Path};
+use std::ops::Range;
 
-use moloch_core::{Change, EntryKind, Error, EventIndex, Filter, Order, Record, Result, Role, Shown, Value};
+use moloch_core::{Change, EntryKind, Error, EventIndex, Filter, Order, Reader, Record, Result, Role, Shown, Value};
 use serde_json::json;
 
-use super::{Context, admin, filters::Filters, output, table::Table};
-use crate::words::count;
+use super::{Context, admin::Passing, filters::Filters, output, query, retention::Retention, table::Table};
+use crate::words::{count, mistakes};
 
 const PREVIEWED: usize = 10;
 
@@ -16,9 +16,9 @@ pub struct Erase {
     /// Only show what would be erased
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask first
-    #[arg(short, long)]
-    yes: bool,
+    /// Let an age go by each event's own time alone. Otherwise the event must also have been committed that long ago
+    #[arg(long, conflicts_with = "indexes")]
+    by_event_time: bool,
     #[command(flatten)]
     events: Events,
 }
@@ -40,6 +40,9 @@ struct Events {
     /// Why. It stays on the chain in the clear, for good, so name nobody
     #[arg(long, value_name = "TEXT")]
     reason: String,
+    /// Leave out the events on which the keys at hand cannot test the filter
+    #[arg(long)]
+    partial: bool,
     #[command(flatten)]
     filters: Filters,
 }
@@ -49,6 +52,8 @@ struct Chosen {
     ranges: Vec<Range<u64>>,
     events: u64,
     first_few: Vec<Record>,
+    /// How many events were left out, since the filter could not be tested on them.
+    untested: u64,
     /// The index just past the last event, and past its block's header if that follows it.
     reach: u64,
 }
@@ -57,6 +62,15 @@ impl Chosen {
     fn add(&mut self, record: Record) {
         self.add_index(record.index, record.index.plus(1) == record.source.block.index());
         self.first_few.extend((self.first_few.len() < PREVIEWED).then_some(record));
+    }
+
+    fn preview(&self) -> String {
+        let first_few = Table::of_events(output::room()).events(&self.first_few);
+        let more = match self.events.saturating_sub(PREVIEWED as u64) {
+            0 => String::new(),
+            more => format!("… and {} more\n", indicatif::HumanCount(more)),
+        };
+        format!("{}{more}This would erase {} for good.", first_few.plain(), count(self.events, "event"))
     }
 
     fn add_index(&mut self, index: EventIndex, ends_block: bool) {
@@ -70,37 +84,21 @@ impl Chosen {
 }
 
 impl Events {
-    fn choose(mut self, context: &Context) -> Result<(Chosen, Order)> {
-        let (filter, mut chosen) = (Filter::from(self.filters), Chosen::default());
+    /// The events that were named, or else those that match and that `is_meant`.
+    fn choose(&self, context: &Context, is_meant: impl FnMut(&Record) -> bool) -> Result<Chosen> {
+        let filter = self.filters.filter()?;
         if filter.system || self.indexes.is_empty() && filter == Filter::default() {
             return Err(Error::Input("name the users' events, by their indexes or by a filter".into()));
         }
-        let texts = filter
-            .attributes
-            .iter()
-            .filter_map(|(_, value)| if let Value::Text(text) = value { Some(&**text) } else { None });
-        let words = |text: &str| {
-            format!(
-                " {} ",
-                text.to_lowercase()
-                    .split(|letter: char| !letter.is_alphanumeric())
-                    .filter(|word| !word.is_empty())
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            )
-        };
-        if texts
-            .chain(filter.actor.as_deref())
-            .chain(filter.grep.as_deref())
-            .any(|sealed| words(&self.reason).contains(&words(sealed)))
-        {
-            return Err(Error::Input("the reason repeats a value of the filter, and would keep it on the chain in the clear: use a ticket number".into()));
-        }
+        check_reason(&self.reason, &filter)?;
         let reader = context.reader(Role::Reader)?;
-        self.indexes.sort_unstable();
-        self.indexes.dedup();
-        for index in &self.indexes {
-            let shown = match reader.show(*index) {
+        if self.indexes.is_empty() { self.matching(&reader, &filter, is_meant) } else { self.named(&reader) }
+    }
+
+    fn named(&self, reader: &Reader) -> Result<Chosen> {
+        let mut chosen = Chosen::default();
+        for index in std::collections::BTreeSet::from_iter(self.indexes.iter().copied()) {
+            let shown = match reader.show(index) {
                 // Erasing a damaged event puts its loss on the record.
                 Err(damage @ Error::Check(_)) => {
                     let entries = reader.client().entries(&reader.client().view(), index.span(1));
@@ -108,7 +106,7 @@ impl Events {
                     output::say(format_args!(
                         "Event {index} is damaged. If `moloch repair` can mend it, do that instead."
                     ));
-                    chosen.add_index(*index, false);
+                    chosen.add_index(index, false);
                     continue;
                 }
                 shown => shown?,
@@ -123,65 +121,129 @@ impl Events {
                 }
             }
         }
-        if self.indexes.is_empty() {
-            let mut matches = reader.query(&filter)?;
-            output::working("Searching", || matches.try_for_each(|record| record.map(|record| chosen.add(record))))?;
-            super::query::report_malformed(&matches);
-            if matches.untested() > 0 {
-                let untested = count(matches.untested(), "event");
-                return Err(Error::Denied(format!(
-                    "the keys at hand cannot test the filter on {untested}, so some that match could be missed: nothing was done. Give a reader's key with --key"
-                )));
+        Ok(chosen)
+    }
+
+    fn matching(&self, reader: &Reader, filter: &Filter, mut is_meant: impl FnMut(&Record) -> bool) -> Result<Chosen> {
+        let mut chosen = Chosen::default();
+        let mut matches = reader.query(filter)?.partial();
+        let mut has_match = false;
+        output::working("Searching", || {
+            for record in &mut matches {
+                let record = record?;
+                has_match = true;
+                if is_meant(&record) {
+                    chosen.add(record);
+                }
             }
+            Ok::<_, Error>(())
+        })?;
+        query::report_malformed(&matches);
+        if let Some(gap) = query::gap(&matches, 0) {
+            let gap = if self.partial {
+                format!("{gap}, and are left out")
+            } else {
+                format!("nothing was done, since {gap}")
+            };
+            query::accept_gap(&gap, self.partial)?;
         }
-        let order = Order { ranges: std::mem::take(&mut chosen.ranges), reason: self.reason };
-        Ok((chosen, order))
+        let hints = output::working("Checking the filter", || match has_match {
+            true => mistakes::other_forms(reader, filter),
+            false => mistakes::why_nothing(reader, filter, u64::MAX),
+        })?;
+        for hint in hints {
+            if hint.is_mistake && !has_match {
+                return Err(Error::Input(format!("no event matches, and nothing was done: {}", hint.words)));
+            }
+            output::say(format_args!("warning: {}", hint.words));
+        }
+        Ok(Chosen { untested: matches.untested(), ..chosen })
+    }
+
+    fn order(&self, chosen: &Chosen) -> Order {
+        Order { ranges: chosen.ranges.clone(), reason: self.reason.clone() }
     }
 }
 
+/// A reason is public for good, so it must not repeat what the filter may have found sealed.
+fn check_reason(reason: &str, filter: &Filter) -> Result<()> {
+    let words = |text: &str| {
+        let text = text.to_lowercase();
+        let words = text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+        format!(" {} ", words.collect::<Vec<_>>().join(" "))
+    };
+    let attributes = filter.attributes.iter().filter_map(|(_, value)| match value {
+        Value::Text(text) => Some(&**text),
+        Value::Integer(_) => None,
+    });
+    let mut texts = attributes.chain(filter.actor.as_deref()).chain(filter.grep.as_deref());
+    if texts.any(|sealed| words(reason).contains(&words(sealed))) {
+        return Err(Error::Input(
+            "the reason repeats a value of the filter, and would keep it on the chain in the clear: use a ticket number".into(),
+        ));
+    }
+    Ok(())
+}
+
 impl Erase {
-    pub fn run(self, context: &Context, propose: Option<&Path>) -> Result<()> {
-        let is_by_age = self.events.filters.has_an_age();
-        let (chosen, order) = self.events.choose(context)?;
+    pub fn run(self, context: &Context, passing: &Passing) -> Result<()> {
+        // The reader's keys are opened first, so that a node is read in their name.
+        let client = context.reader(Role::Reader)?.client().clone();
+        let mut retention = Retention::new(&client, self.events.filters.ages(), self.by_event_time)?;
+        let chosen = self.events.choose(context, |record| retention.lets_go(record))?;
+        retention.check_clock()?;
+        report_spared(&retention);
+        let spared = retention.spared_by_commit + retention.spared_by_chain;
+        let mut facts = json!({"events": chosen.events, "spared": spared, "untested": chosen.untested});
         if chosen.events == 0 {
-            return context.print(json!({"events": 0}), "No event matches, so there is nothing to erase.");
-        } else if is_by_age {
-            super::retention::check_clock(&context.reader(Role::Reader)?, &chosen.first_few[0])?;
+            let why = if spared > 0 { "No event is old enough" } else { "No event matches" };
+            return context.print(facts, format_args!("{why}, so there is nothing to erase."));
         }
-        let (events, proposal) =
-            (count(chosen.events, "event"), context.client()?.sync()?.governance.propose(Change::Erase(order))?);
-        let more = if chosen.events > PREVIEWED as u64 {
-            format!("… and {} more\n", indicatif::HumanCount(chosen.events - PREVIEWED as u64))
-        } else {
-            String::new()
-        };
-        let first_few = Table::of_events(output::room()).events(&chosen.first_few);
-        let preview = format!("{}{more}This would erase {events} for good.", first_few.plain());
+        let proposal = client.sync()?.governance.propose(Change::Erase(self.events.order(&chosen)))?;
         if self.dry_run {
-            return context.print(json!({"events": chosen.events, "dry_run": true}), preview);
+            facts["dry_run"] = true.into();
+            return context.print(facts, chosen.preview());
         }
         // A scheduled job's log is no place for what it erases.
-        if !self.yes {
-            output::say(preview);
+        if !passing.yes {
+            output::say(chosen.preview());
         }
-        output::confirm("Erase?", self.yes || propose.is_some())?;
-        admin::sign_and_pass_on(context, proposal, propose, json!({"events": chosen.events}))?;
-        if propose.is_none() {
+        output::confirm("Erase?", passing.yes || passing.propose.is_some())?;
+        passing.sign_and_pass_on(context, proposal, facts)?;
+        if passing.propose.is_none() {
+            let events = count(chosen.events, "event");
             output::say(format_args!("Erased {events}. A backup keeps what is erased until it is brought up to date."));
         }
         Ok(())
     }
 }
 
+fn report_spared(retention: &Retention) {
+    if retention.spared_by_commit > 0 {
+        output::say(format_args!(
+            "note: kept {} whose own time is within the age, but whose time of commit is not; --by-event-time goes by \
+            the first alone",
+            count(retention.spared_by_commit, "event")
+        ));
+    }
+    if retention.spared_by_chain > 0 {
+        output::say(format_args!(
+            "note: kept {} for a later run: the chain's blocks bear out no time after {}, so the age counts from then",
+            count(retention.spared_by_chain, "event"),
+            retention.reached()
+        ));
+    }
+}
+
 impl Hold {
     pub fn change(self, context: &Context) -> Result<Change> {
-        let (chosen, order) = self.events.choose(context)?;
+        let chosen = self.events.choose(context, |_| true)?;
         if chosen.events == 0 {
             return Err(Error::Input(
                 "no event matches, and a hold covers only events that are on the chain already".into(),
             ));
         }
         let act = context.client()?.view().governance.act_count();
-        Ok(Change::Hold { name: self.name.unwrap_or_else(|| format!("hold-{act}")), order })
+        Ok(Change::Hold { name: self.name.unwrap_or_else(|| format!("hold-{act}")), order: self.events.order(&chosen) })
     }
 }

@@ -49,7 +49,7 @@ impl Printer {
         };
         match self {
             Printer::Table(table) => table.events(records).write(),
-            Printer::Json => in_parallel(|records| render::harmless_json(render::json_lines(records))),
+            Printer::Json => in_parallel(render::json_lines),
             Printer::Csv => in_parallel(render::csv_rows),
             Printer::Raw { sealed } => {
                 *sealed += records.iter().filter(|record| record.metadata.is_none()).count() as u64;

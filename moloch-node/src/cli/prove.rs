@@ -3,13 +3,16 @@
 use std::{io::BufWriter, path::PathBuf};
 
 use moloch_core::{
-    Error, EventIndex, Filter, Result, Role,
+    Error, EventIndex, Field, Filter, Result, Role,
     proof::{Claim, Plan, Reveal, Selection, Survey},
 };
 use serde_json::json;
 
 use super::{Context, claims::Claims, draft, filters::Filters, output};
-use crate::words::{count, list, proof::disclosures};
+use crate::words::{
+    count, list,
+    proof::{disclosures, history_disclosed},
+};
 
 #[derive(clap::Args)]
 pub struct Prove {
@@ -43,7 +46,7 @@ struct Events {
     /// Leave out the events on which the keys at hand cannot test the filter
     #[arg(long)]
     partial: bool,
-    /// Do not ask before showing sealed fields of events that do not match
+    /// Do not ask first. Without a terminal, it takes this to show sealed fields of events that do not match
     #[arg(short, long)]
     yes: bool,
     /// Where to write the proof
@@ -76,10 +79,8 @@ impl Attest {
 
 impl Events {
     fn prove(self, context: &Context, claim: Option<Claim>, proven: bool) -> Result<()> {
-        let (filter, reveal) = (
-            Filter::from(self.filters.clone()),
-            Reveal::of(self.reveal.iter().map(|name| name.trim()).filter(|name| !name.is_empty())),
-        );
+        let filter = self.filters.filter()?;
+        let reveal = Reveal::of(self.reveal.iter().map(|name| name.trim()).filter(|name| !name.is_empty()));
         let selection = match self.index {
             Some(index) => Selection::Event(index),
             None if self.complete => Selection::Complete(filter),
@@ -96,6 +97,9 @@ impl Events {
                 "warning: only one value satisfies this claim, so it hides nothing of the {}",
                 claim.subject()
             ));
+        }
+        if let Some(claim) = claim.as_ref().filter(|_| survey.reveal.subjects.contains(&Field::Metadata.into())) {
+            output::say(format_args!("warning: the metadata is revealed, and usually repeats the {}", claim.subject()));
         }
         if self.index.is_none() && survey.unwitnessed() > 0 {
             output::say(format_args!(
@@ -131,22 +135,26 @@ impl Events {
 
     /// Says what the file will disclose and lack, before it exists.
     fn announce(&self, survey: &Survey) -> Result<()> {
-        let unopened = count(survey.unopened, "event");
-        match (self.complete, survey.unopened) {
-            (false, 0) => return Ok(()),
-            (false, _) if self.partial => output::say(format_args!(
-                "warning: the keys at hand cannot test the filter on {unopened}, which are left out"
-            )),
-            (false, _) => {
-                return Err(Error::Denied(format!(
-                    "the keys at hand cannot test the filter on {unopened}: leave them out with --partial"
-                )));
+        if self.complete {
+            let (lead, items) = disclosures(survey);
+            output::say(format_args!("{lead}\n  {}", items.join("\n  ")));
+        } else if survey.unopened > 0 {
+            let gap = format!("the keys at hand cannot test the filter on {}", count(survey.unopened, "event"));
+            if !self.partial {
+                return Err(Error::Denied(format!("{gap}: leave them out with --partial")));
             }
-            (true, _) => {
-                let (lead, items) = disclosures(survey);
-                output::say(format_args!("{lead}\n  {}", items.join("\n  ")));
-            }
+            output::say(format_args!("warning: {gap}, which are left out"));
         }
-        output::confirm("Write it?", self.yes || !survey.discloses_sealed() || !output::is_interactive())
+        if let Err(why) = survey.check_covered() {
+            output::say(format_args!(
+                "warning: `verify --complete` will refuse this: {why}. Prove it again once the chain has a later event"
+            ));
+        }
+        if let Some(history) = history_disclosed(survey) {
+            output::say(format_args!("note: {history}"));
+        }
+        let has_reasons = survey.acts().iter().any(|act| act.change.order().is_some());
+        let needs_consent = survey.discloses_sealed() || has_reasons && output::is_interactive();
+        output::confirm("Write it?", self.yes || !needs_consent)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use moloch_core::{Error, EventIndex, Filter, Reader, Result, Role, Value};
+use moloch_core::{Error, EventIndex, Filter, Reader, Result, Role};
 use serde_json::json;
 
 use super::{
@@ -12,7 +12,13 @@ use super::{
     printer::{Form, Printer},
     tally::Tally,
 };
-use crate::{render, words::count};
+use crate::{
+    render,
+    words::{
+        count, list,
+        mistakes::{SAMPLED_EVENTS, why_nothing},
+    },
+};
 
 const FOLLOW_WAIT: Duration = Duration::from_secs(20);
 const SEARCHING: &str = "Searching";
@@ -49,19 +55,20 @@ pub struct Query {
 
 impl Query {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (reader, mut filter) = (context.reader(Role::Reader)?, Filter::from(self.filters.clone()));
+        let (reader, mut filter) = (context.reader(Role::Reader)?, self.filters.filter()?);
         let mut wanted = self.limit.unwrap_or(u64::MAX);
         if let Some(last) = self.last {
             filter.after = output::working(SEARCHING, || before_last(&reader, &filter, last))?;
             wanted = if self.follow { u64::MAX } else { last };
         }
         match self.count || self.count_by.is_some() {
-            true => self.summarise(context, &filter, reader.query(&filter)?.limit(wanted)),
+            true => self.summarise(context, &reader, &filter, wanted),
             false => self.list(context, &reader, filter, wanted),
         }
     }
 
-    fn summarise(&self, context: &Context, filter: &Filter, mut matches: moloch_core::Query) -> Result<()> {
+    fn summarise(&self, context: &Context, reader: &Reader, filter: &Filter, wanted: u64) -> Result<()> {
+        let mut matches = reader.query(filter)?.partial().limit(wanted);
         let mut tally = self.count_by.as_deref().map(Tally::new);
         let found = output::working("Counting", || {
             matches.try_fold(0, |found, record| {
@@ -81,27 +88,41 @@ impl Query {
                 }
             }
         }
-        (found == 0).then(|| hint_at_mistakes(filter));
-        self.account_for(matches.untested(), 0)
+        if found == 0 && wanted > 0 {
+            hint_at_mistakes(reader, filter);
+        }
+        self.account_for(gap(&matches, 0))
     }
 
     fn list(&self, context: &Context, reader: &Reader, mut filter: Filter, mut wanted: u64) -> Result<()> {
         let mut printer = Printer::new(context, &self.form)?;
+        let mut first_gap = None;
+        let mut is_first_round = true;
         loop {
-            let mut matches = reader.query(&filter)?.limit(wanted);
+            let mut matches = reader.query(&filter)?.partial().limit(wanted);
             let mut print = || printer.print_all(&mut matches);
             // A spinner would draw over a pager.
             let found = if output::is_piped() { print() } else { output::working(SEARCHING, print) }?;
             report_malformed(&matches);
-            let (size, is_empty) = (matches.view().checkpoint.size(), found == 0 && wanted > 0 && !self.follow);
-            wanted -= found;
-            if is_empty && matches.untested() == 0 && output::room().is_some() {
-                output::say("No event matches.");
+            if std::mem::take(&mut is_first_round) && found == 0 && wanted > 0 {
+                if !self.follow && matches.untested() == 0 && output::room().is_some() {
+                    output::say("No event matches.");
+                }
+                hint_at_mistakes(reader, &filter);
             }
-            is_empty.then(|| hint_at_mistakes(&filter));
-            self.account_for(matches.untested(), printer.take_unprinted())?;
-            if !self.follow || wanted == 0 || filter.before.is_some_and(|before| before.0 <= size.0) {
-                return Ok(());
+            wanted -= found;
+            let size = matches.view().checkpoint.size();
+            let gap = gap(&matches, printer.take_unprinted());
+            if !self.follow {
+                return self.account_for(gap);
+            }
+            // A follower that stopped here would stop here again each time that it was started.
+            if let Some(gap) = gap {
+                output::say(format_args!("warning: {gap}"));
+                first_gap.get_or_insert(gap);
+            }
+            if wanted == 0 || filter.before.is_some_and(|before| before.0 <= size.0) {
+                return self.account_for(first_gap.filter(|_| !self.partial));
             }
             filter.after = filter.after.max(Some(EventIndex(size.0 - 1)));
             while reader.client().view().checkpoint.size() == size {
@@ -111,23 +132,38 @@ impl Query {
     }
 
     /// An answer that may lack events is a failure, unless the user has said otherwise.
-    fn account_for(&self, untested: u64, unprinted: u64) -> Result<()> {
-        let gap = match (untested, unprinted) {
-            (0, 0) => return Ok(()),
-            (0, _) => format!("the keys at hand cannot open the metadata of {}", count(unprinted, "matching event")),
-            _ => format!("the keys at hand cannot test the filter on {}, which may match", count(untested, "event")),
-        };
-        if !self.partial {
-            return Err(Error::Denied(format!("{gap}: give a reader's key with --key, or accept that with --partial")));
-        }
-        output::say(format_args!("warning: {gap}"));
-        Ok(())
+    fn account_for(&self, gap: Option<String>) -> Result<()> {
+        gap.map_or(Ok(()), |gap| accept_gap(&gap, self.partial))
     }
+}
+
+/// What an answer may lack, if anything. `unprinted` matches were left out since their metadata is sealed.
+pub fn gap(matches: &moloch_core::Query, unprinted: u64) -> Option<String> {
+    let untested = matches.untested();
+    let more = if untested > matches.first_untested().len() as u64 { ", …" } else { "" };
+    match (untested, unprinted) {
+        (0, 0) => None,
+        (0, _) => Some(format!("the keys at hand cannot open the metadata of {}", count(unprinted, "matching event"))),
+        _ => Some(format!(
+            "the keys at hand cannot test the filter on {}, which may match (at {}{more})",
+            count(untested, "event"),
+            list(matches.first_untested())
+        )),
+    }
+}
+
+/// Fails for a gap, unless the user has accepted it with `--partial`.
+pub fn accept_gap(gap: &str, is_accepted: bool) -> Result<()> {
+    if !is_accepted {
+        return Err(Error::Denied(format!("{gap}: give a reader's key with --key, or accept that with --partial")));
+    }
+    output::say(format_args!("warning: {gap}"));
+    Ok(())
 }
 
 /// The index after which the last matches start. Listing from there takes no more memory than any listing.
 fn before_last(reader: &Reader, filter: &Filter, last: u64) -> Result<Option<EventIndex>> {
-    let mut newest = reader.query(filter)?.newest_first().limit(last);
+    let mut newest = reader.query(filter)?.partial().newest_first().limit(last);
     let size = EventIndex(newest.view().checkpoint.size().0);
     let (found, first) =
         newest.try_fold((0, size), |(found, _), record| record.map(|record| (found + 1, record.index)))?;
@@ -152,22 +188,9 @@ pub fn report_malformed(query: &moloch_core::Query) {
     }
 }
 
-/// Why a filter that matched nothing may not say what was meant.
-fn hint_at_mistakes(filter: &Filter) {
-    for (name, value) in &filter.attributes {
-        if let Value::Text(text) = value
-            && text.parse::<i64>().is_ok()
-        {
-            output::say(format_args!("hint: {name}={text} looks for text, and {name}:={text} for the integer"));
-        }
-    }
-    if let Some((since, until)) = filter.since.zip(filter.until).filter(|(since, until)| since > until) {
-        output::say(format_args!("hint: --since {since} is later than --until {until}"));
-    }
-    if [&filter.kind, &filter.actor, &filter.resource].into_iter().flatten().any(|text| text.contains('*')) {
-        output::say("hint: a filter matches a whole value, and has no wildcards; --grep finds a part");
-    }
-    if !filter.system && filter.kind.as_ref().is_some_and(|kind| kind.starts_with("moloch.")) {
-        output::say("hint: the chain's own events are listed with --system");
+/// Says why a filter that matched nothing may not say what was meant. The answer stands even if that cannot be found out.
+fn hint_at_mistakes(reader: &Reader, filter: &Filter) {
+    for hint in why_nothing(reader, filter, SAMPLED_EVENTS).unwrap_or_default() {
+        output::say(format_args!("hint: {}", hint.words));
     }
 }

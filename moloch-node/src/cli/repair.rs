@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use moloch_chain::{repair::repair, salvage::salvage};
-use moloch_core::{Error, Filter, Result, Role, describe_span};
+use moloch_core::{Error, Result, Role, describe_span};
 use serde_json::json;
 
 use super::{
@@ -80,7 +80,7 @@ impl Salvage {
         let (trust, keys) = (context.trust()?, context.keys(Role::Reader)?);
         context.check_has_chain()?;
         let (mut printer, mut events) = (Printer::new(context, &self.form)?, 0);
-        let losses = salvage(&context.home, &trust, keys, &Filter::from(self.filters), |records| {
+        let losses = salvage(&context.home, &trust, keys, &self.filters.filter()?, |records| {
             events += records.len() as u64;
             printer.print(records)
         })?;

@@ -116,8 +116,8 @@ fn as_text(counts: &[(Counted, u64)]) -> Vec<u8> {
     let line = |(value, count): &(Counted, u64)| {
         let text = match value {
             Counted::Integer(number) => number.to_string().into(),
-            Counted::Text(text) => render::harmless(text, false),
-            Counted::Absent => "-".into(),
+            Counted::Text(text) => render::value_text(text),
+            Counted::Absent => render::ABSENT.into(),
             Counted::Sealed => SEALED.into(),
         };
         format!("{}\n", console::truncate_str(&format!("{count:>digits$}  {text}"), room.unwrap_or(usize::MAX), "…"))

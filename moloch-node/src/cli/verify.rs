@@ -3,7 +3,7 @@
 use std::{fs::File, io::BufReader, path::PathBuf};
 
 use moloch_core::{
-    Error, Field, Proven, Result, Trust,
+    Error, Field, Proven, Result, Time, Trust, Value,
     proof::{self, Claim, ProvenEvent, Requirement},
 };
 use serde_json::json;
@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     render::{self, Object},
+    typed,
     words::proof::{sentences, witnesses},
 };
 
@@ -27,15 +28,22 @@ use crate::{
 pub struct Verify {
     /// The proof
     file: PathBuf,
-    /// Require that each event shows this value of a field or attribute, or this index, id or writer; repeatable
-    #[arg(long, value_name = "FIELD=VALUE", value_parser = expectation)]
-    expect: Vec<(String, String)>,
+    /// Require that each event shows this value of a field or attribute, or this index, id or writer; repeatable. With
+    /// := the attribute must be an integer
+    #[arg(long, value_name = "FIELD=VALUE|NAME:=INTEGER", value_parser = expectation)]
+    expect: Vec<(String, Value<'static>)>,
     /// Require that no other event matches the filters, which must be those of the proof
     #[arg(long)]
     complete: bool,
-    /// With --complete, accept events that the prover says it could not open
-    #[arg(long, requires = "complete")]
+    /// Accept events that the prover says it could not open, although they may match
+    #[arg(long)]
     partial: bool,
+    /// With --complete, accept erased events, although they may have matched
+    #[arg(long, requires = "complete")]
+    allow_erased: bool,
+    /// Require that a quorum of validators signed the checkpoint at or after this time, or within this age
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = typed::time)]
+    signed_since: Option<Time>,
     /// Require a proof that the log extends this kept checkpoint
     #[arg(long, value_name = "CHECKPOINT")]
     extends: Option<PathBuf>,
@@ -45,33 +53,39 @@ pub struct Verify {
     filters: Filters,
 }
 
-fn expectation(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.trim_end_matches(':').into(), value.into()))
-        .ok_or("an expectation is FIELD=VALUE")
+fn expectation(text: &str) -> Result<(String, Value<'static>), String> {
+    if text.contains('=') { typed::attribute(text) } else { Err("an expectation is FIELD=VALUE".into()) }
 }
 
 impl Verify {
     pub fn run(self, context: &Context) -> Result<()> {
         let trust = context.given_trust()?;
-        let required = Requirement {
-            filter: self.filters.into(),
+        let mut required = Requirement {
+            filter: self.filters.filter()?,
             complete: self.complete,
             partial: self.partial,
             claim: self.claims.claim()?,
             challenge: self.claims.challenge,
             proven: self.claims.proven,
-            values: self.expect,
+            allow_erased: self.allow_erased,
+            signed_since: self.signed_since,
             extends: self.extends.map(|path| context.kept_checkpoint(&path)).transpose()?,
+            ..Requirement::default()
         };
+        for (name, value) in self.expect {
+            match value {
+                Value::Text(text) => required.values.push((name, text.into_owned())),
+                Value::Integer(number) => required.integers.push((name, number)),
+            }
+        }
         let file = File::open(&self.file).map_err(|cause| Error::Input(format!("{}: {cause}", self.file.display())))?;
         let bytes = file.metadata().map_err(Error::io(&self.file))?.len();
         let bar = output::progress(bytes, "{decimal_bytes}/{decimal_total_bytes}");
         let proven = proof::verify(BufReader::new(bar.wrap_read(file)), &trust)?;
         drop(bar);
-        proven.meets(&required)?;
+        proven.meets(&required).map_err(|unmet| with_options(unmet, &proven, &required))?;
         match context.json {
-            true => context.print(as_json(&proven, &trust), ""),
+            true => context.print(as_json(&proven, &trust, required.allow_erased), ""),
             false => {
                 let words = in_words(&proven, &trust).join("\n");
                 let (verdict, rest) = words.split_at(words.find(' ').unwrap_or(0));
@@ -79,6 +93,21 @@ impl Verify {
             }
         }
     }
+}
+
+/// Names the options with which a verifier could accept the proof's gaps, if those are all that is wrong.
+fn with_options(unmet: Error, proven: &Proven, required: &Requirement) -> Error {
+    if proven.meets(&Requirement { partial: true, allow_erased: true, ..required.clone() }).is_err() {
+        return unmet;
+    }
+    let mut options = Vec::new();
+    if required.complete && !required.allow_erased && !proven.erased.is_empty() {
+        options.push("--allow-erased");
+    }
+    if !required.partial && !proven.unopened.is_empty() {
+        options.push("--partial");
+    }
+    Error::Check(format!("{unmet}. To rely on it all the same, give {}", options.join(" and ")))
 }
 
 fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
@@ -98,7 +127,7 @@ fn in_words(proven: &Proven, trust: &Trust) -> Vec<String> {
     lines
 }
 
-fn as_json(proven: &Proven, trust: &Trust) -> serde_json::Value {
+fn as_json(proven: &Proven, trust: &Trust, allow_erased: bool) -> serde_json::Value {
     let event = |event: &ProvenEvent| {
         let mut line = Vec::new();
         Object::new(&mut line).content(&event.content).end();
@@ -126,7 +155,7 @@ fn as_json(proven: &Proven, trust: &Trust) -> serde_json::Value {
         "witnesses": known, "unknown_witnesses": unknown,
         "verified": true, "chain": trust.chain().to_string(), "size": proven.checkpoint.size().0, "signed": proven.checkpoint.signed().to_string(),
         "extends": proven.extends.as_ref().map(|older| older.size().0), "filter": proven.filter.to_string(), "attestation": attestation,
-        "complete": proven.complete.is_some() && proven.unopened.is_empty(), "stretch": proven.complete, "count": proven.events.len(), "excluded": proven.excluded,
+        "complete": proven.is_complete(allow_erased), "stretch": proven.complete, "count": proven.events.len(), "excluded": proven.excluded,
         "erased": proven.erased.iter().map(|(index, order)| json!({"index": index.0, "erased": order})).collect::<Vec<_>>(),
         "unopened": proven.unopened.iter().map(|index| index.0).collect::<Vec<_>>(),
         "events": proven.events.iter().map(event).collect::<Vec<_>>(),

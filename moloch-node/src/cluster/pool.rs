@@ -102,7 +102,7 @@ impl Pool {
         let mut line: Vec<&Entry> = self.entries.values().collect();
         line.sort_by_key(|entry| entry.place_in_line);
         let mut builder = member.builder(standing);
-        let verdicts = builder.offer_all(&line.iter().map(|entry| &entry.pooled.bundle).collect::<Vec<_>>());
+        let verdicts = builder.admit_all(&line.iter().map(|entry| &entry.pooled.bundle).collect::<Vec<_>>());
         let is_crowded = verdicts.iter().any(|verdict| matches!(verdict, Ok(Verdict::Later)));
         let fate = |(entry, verdict): (&&Entry, Result<Verdict>)| {
             let fate = verdict.and_then(|verdict| entry.fate(verdict, is_crowded, member, standing));
@@ -154,7 +154,7 @@ impl Entry {
             return Ok(if first.0 < standing.published.size().0 { Fate::Settled(Ok(first)) } else { Fate::Idle });
         }
         // It may only have lost to another waiting bundle, which the next proposer need not prefer.
-        Ok(match member.builder(standing).offer(bundle)? {
+        Ok(match member.builder(standing).admit(bundle)? {
             Verdict::Refused(refusal) if refusal != Refusal::OutOfOrder => Fate::Settled(Err(refusal.into())),
             _ => Fate::Idle,
         })

@@ -32,7 +32,7 @@ impl Census {
         self.reached = left.as_ref().map_or(size, |left| left.start).max(self.reached);
         let uncounted = view.governance.erasures().find(|(act, _)| (self.acts..view.header.acts).contains(act));
         if let Some((act, order)) = uncounted {
-            self.erased += history::erased_first_by(reader.client(), &view, act, order)?;
+            self.erased += history::erased_first_by(reader.client(), &view, act, order, 0..size)?;
             self.acts = act + 1;
         }
         let events = size.saturating_sub(blocks + self.system_events + self.erased);

@@ -68,7 +68,9 @@ pub fn histogram(
 /// The most frequent values of a field. A value is a link if `link` gives one.
 pub fn top(title: &str, frequencies: &Frequencies, most: usize, link: impl Fn(&str) -> Option<String>) -> Markup {
     let values = frequencies.top(most);
-    let highest = values.first().map_or(0, |(_, count)| *count).max(frequencies.sealed);
+    let rest = frequencies.counted() - values.iter().map(|(_, count)| count).sum::<u64>();
+    let highest =
+        values.first().map_or(0, |(_, count)| *count).max(rest).max(frequencies.sealed).max(frequencies.absent);
     let figures = |times: u64, at_least: bool| {
         html! {
             span.times { @if at_least { "≥ " } (number(times)) }
@@ -93,6 +95,12 @@ pub fn top(title: &str, frequencies: &Frequencies, most: usize, link: impl Fn(&s
                         }
                         (figures(*times, frequencies.slack > 0))
                     }
+                }
+                @if rest > 0 && frequencies.slack == 0 {
+                    li.rest { span.value.muted { "(all others)" } (figures(rest, false)) }
+                }
+                @if frequencies.absent > 0 {
+                    li.rest { span.value.muted { "(none)" } (figures(frequencies.absent, false)) }
                 }
                 @if frequencies.sealed > 0 {
                     li.rest { span.value { (html::sealed()) } (figures(frequencies.sealed, false)) }

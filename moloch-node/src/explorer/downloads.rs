@@ -1,6 +1,6 @@
 //! Files on offer to the browser, each at a random address. They are never written to a disk here.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use axum::{
     body::Body,
@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use moloch_core::Governance;
 use parking_lot::Mutex;
 
 use super::pages::MAX_PROOF_BYTES;
@@ -25,18 +26,37 @@ struct Offer {
     file: File,
 }
 
+/// The events that a page or a file may show.
+#[derive(Clone, Default)]
+pub struct Shows {
+    pub indexes: Range<u64>,
+    /// How many admin acts there had been when they were read.
+    pub acts: u64,
+}
+
 pub enum File {
-    Whole(Bytes),
+    Whole(Bytes, Shows),
     /// One that is made as it is fetched, and so is fetched once.
     Stream(Body),
 }
 
+impl Shows {
+    pub fn is_erased(&self, governance: &Governance) -> bool {
+        let mut later = governance.erasures().filter(|(act, _)| *act >= self.acts);
+        later.any(|(_, order)| order.within(self.indexes.clone()).next().is_some())
+    }
+}
+
 impl Downloads {
+    pub fn withdraw_erased(&self, governance: &Governance) {
+        self.0.lock().retain(|offer| !matches!(&offer.file, File::Whole(_, shows) if shows.is_erased(governance)));
+    }
+
     /// Gives the file's address. Its name is ours, and holds no user's text.
     pub fn offer(&self, name: &str, file: File) -> String {
         let (mut offers, ticket) = (self.0.lock(), blake3::Hash::from_bytes(moloch_crypto::random()));
         offers.push_back(Offer { ticket, name: name.to_owned(), file });
-        let bytes = |offer: &Offer| if let File::Whole(bytes) = &offer.file { bytes.len() } else { 0 };
+        let bytes = |offer: &Offer| if let File::Whole(bytes, _) = &offer.file { bytes.len() } else { 0 };
         while offers.len() > MAX_OFFERS || offers.iter().map(bytes).sum::<usize>() > MAX_OFFERED_BYTES {
             offers.pop_front();
         }
@@ -50,8 +70,8 @@ impl Downloads {
         let disposition = format!("attachment; filename=\"{name}\"");
         let body = match file {
             File::Stream(body) => body,
-            File::Whole(bytes) => {
-                offers.push_back(Offer { ticket, name, file: File::Whole(bytes.clone()) });
+            File::Whole(bytes, shows) => {
+                offers.push_back(Offer { ticket, name, file: File::Whole(bytes.clone(), shows) });
                 bytes.into()
             }
         };

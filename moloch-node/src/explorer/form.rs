@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, str::FromStr};
 
-use moloch_core::{Error, Filter, Result, Value};
+use moloch_core::{Error, Filter, Result, Time, Value};
 
 use crate::typed;
 
@@ -12,7 +12,13 @@ pub struct Form(Vec<(String, String)>);
 
 impl Form {
     pub fn parse(encoded: &[u8]) -> Form {
-        Form(form_urlencoded::parse(encoded).into_owned().filter(|(_, value)| !value.is_empty()).collect())
+        let mut pairs: Vec<_> = form_urlencoded::parse(encoded).into_owned().collect();
+        // A link ends with one of these, and when pasted from a sentence it brings that sentence's punctuation.
+        for (_, value) in pairs.iter_mut().filter(|(name, _)| ["chain", "index"].contains(&name.as_str())) {
+            value.truncate(value.trim_end_matches(|letter: char| !letter.is_alphanumeric()).len());
+        }
+        pairs.retain(|(_, value)| !value.is_empty());
+        Form(pairs)
     }
 
     /// The form of a filter, in which every time is an instant.
@@ -40,14 +46,14 @@ impl Form {
     pub fn filter(&self) -> Result<Filter> {
         let text = |name| self.get(name).map(str::to_owned);
         let attribute = |text| typed::attribute(text).map_err(|why| Error::Input(format!("attribute: {why}")));
-        Ok(Filter {
+        typed::consistent(Filter {
             kind: text("type"),
             actor: text("actor"),
             resource: text("resource"),
             outcome: self.parsed("outcome")?,
             attributes: self.all("attr").map(attribute).collect::<Result<_>>()?,
-            since: self.read("since", typed::time)?,
-            until: self.read("until", typed::time)?,
+            since: self.read("since", time)?,
+            until: self.read("until", time)?,
             after: self.parsed("after")?,
             before: self.parsed("before")?,
             grep: text("grep"),
@@ -106,6 +112,12 @@ impl Form {
     }
 }
 
+/// A time as the commands take it, or without a zone as the explorer prints it, which is in UTC.
+fn time(text: &str) -> Result<Time, String> {
+    let zoneless = text.strip_suffix("UTC").unwrap_or(text).trim_end();
+    typed::time(text).or_else(|why| typed::time(&format!("{zoneless}Z")).or(Err(why)))
+}
+
 fn attribute(name: &str, value: &Value<'_>) -> String {
     match value {
         Value::Text(text) => format!("{name}={text}"),
@@ -127,7 +139,7 @@ pub fn event_link(index: impl ToString) -> String {
 
 #[cfg(test)]
 mod tests {
-    use moloch_core::{EventIndex, Outcome, Time};
+    use moloch_core::{EventIndex, Outcome};
 
     use super::*;
 
@@ -139,7 +151,7 @@ mod tests {
             actor: odd(),
             resource: odd(),
             outcome: Some(Outcome::Denied),
-            attributes: vec![("n".into(), Value::Integer(-3)), ("n".into(), "-3".into()), ("e".into(), "".into())],
+            attributes: vec![("n".into(), Value::Integer(-3)), ("t".into(), "-3".into()), ("e".into(), "".into())],
             since: Some(Time::from_nanos(-1)),
             until: Some(Time::MAX),
             after: Some(EventIndex(0)),

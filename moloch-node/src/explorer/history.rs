@@ -2,17 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::Arc,
 };
 
 use maud::{Markup, html};
 use moloch_core::{
     Act, Client, EntryKind, Error, EventIndex, Filter, Governance, Order, Reader, Result, Statement, Time, View,
-    describe_span, limits::MAX_ENTRIES,
+    limits::MAX_ENTRIES,
 };
 
 use super::html;
-use crate::words::list;
+use crate::words::{
+    list,
+    order::{describe, spans},
+};
 
 /// An act, and its place in the log.
 pub struct Recorded {
@@ -43,9 +47,10 @@ pub fn recorded(reader: &Reader, acts: &[Arc<Act>]) -> Result<Vec<Recorded>> {
     acts.iter().map(place).collect()
 }
 
-/// How many users' events the order of this act erased that no earlier one had.
-pub fn erased_first_by(client: &Client, view: &View, act: u64, order: &Order) -> Result<u64> {
-    let (size, mut from, mut erased) = (view.checkpoint.size().0, 0, 0);
+/// How many users' events within a span the order of this act erased that no earlier one had.
+pub fn erased_first_by(client: &Client, view: &View, act: u64, order: &Order, span: Range<u64>) -> Result<u64> {
+    let Range { start: mut from, end: size } = span;
+    let mut erased = 0;
     while let Some(start) = order.within(from..size).next().map(|range| range.start) {
         let ranges: Vec<_> = order.within(start..size.min(start + MAX_ENTRIES as u64)).collect();
         from = ranges.last().expect("the window starts in a range").end;
@@ -58,14 +63,6 @@ pub fn erased_first_by(client: &Client, view: &View, act: u64, order: &Order) ->
         erased += ranges.into_iter().flatten().filter(|index| is_new[(index - start) as usize]).count() as u64;
     }
     Ok(erased)
-}
-
-/// The first of an order's ranges, in words.
-pub fn spans(ranges: &[std::ops::Range<u64>]) -> String {
-    const SHOWN: usize = 12;
-    let more =
-        (ranges.len() > SHOWN).then(|| format!("and {} more ranges", html::number((ranges.len() - SHOWN) as u64)));
-    list(ranges.iter().take(SHOWN).cloned().map(describe_span).chain(more))
 }
 
 /// A table of acts. An act's number is a link if `link` gives one for its index.
@@ -84,7 +81,7 @@ pub fn table<'a>(
                     }
                 }
                 td { (html::time(*committed)) }
-                td.prose { (html::lines(&html::clipped(&act.change.to_string(), 2000))) }
+                td.prose { (html::lines(html::clipped(&describe(&act.change), 4000))) }
                 td { (list(act.signatures.iter().filter_map(|(key, _)| Some(&governance.key(*key)?.key.name)))) }
             }
         }

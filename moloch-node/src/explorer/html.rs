@@ -3,34 +3,41 @@
 use std::fmt::Display;
 
 use maud::{Markup, html};
-use moloch_core::{Error, Outcome, Time};
-
-use crate::render::harmless;
+use moloch_core::{Error, Outcome, Time, text::is_invisible};
 
 /// One line of a user's text. It cannot reorder what is around it, and what would be unseen in it is spelled out.
 pub fn text(text: &str) -> Markup {
     html! { bdi { (spelled_out(text, false)) } }
 }
 
-/// The same for several lines.
-pub fn lines(text: &str) -> Markup {
-    html! { pre { (spelled_out(text, true)) } }
+/// The same for several lines, in which a byte that is not UTF-8 is spelled out too.
+pub fn lines(text: impl AsRef<[u8]>) -> Markup {
+    html! {
+        pre {
+            @for chunk in text.as_ref().utf8_chunks() {
+                (spelled_out(chunk.valid(), true))
+                @for byte in chunk.invalid() { span.unseen { (format!("\\x{byte:02X}")) } }
+            }
+        }
+    }
 }
 
+/// A character is spelled out if it has no shape, and so is a space at either end of a single line.
 fn spelled_out(text: &str, keep_lines: bool) -> Markup {
-    let is_unseen = |letter: char| {
-        // These have no width, so that two different names would look the same.
-        matches!(letter, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200d}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
-            || matches!(letter, '\u{e0000}'..='\u{e007f}')
-            || harmless(letter.encode_utf8(&mut [0; 4]), keep_lines).len() != letter.len_utf8()
-    };
+    let inner = if keep_lines { text } else { text.trim_matches(' ') };
+    let leading = if keep_lines { 0 } else { text.len() - text.trim_start_matches(' ').len() };
+    let trailing = text.len() - leading - inner.len();
+    let is_unseen = |letter: char| is_invisible(letter) && !(keep_lines && matches!(letter, '\n' | '\t'));
+    let unseen = |letter: char| html! { span.unseen { (format!("U+{:04X}", letter as u32)) } };
     html! {
-        @for piece in text.split_inclusive(is_unseen) {
+        @for _ in 0..leading { (unseen(' ')) }
+        @for piece in inner.split_inclusive(is_unseen) {
             @match piece.char_indices().next_back().filter(|(_, last)| is_unseen(*last)) {
-                Some((at, last)) => { (piece[..at]) span.unseen { (format!("U+{:04X}", last as u32)) } }
+                Some((at, last)) => { (piece[..at]) (unseen(last)) }
                 None => { (piece) }
             }
         }
+        @for _ in 0..trailing { (unseen(' ')) }
     }
 }
 
@@ -159,5 +166,11 @@ mod tests {
             format!("<bdi>&lt;b&gt;é{}z</bdi>", ["202E", "000A", "200B", "0000"].map(unseen).concat())
         );
         assert_eq!(lines("a\r\n\tb").into_string(), format!("<pre>a{}\n\tb</pre>", unseen("000D")));
+        assert_eq!(text(" a b ").into_string(), format!("<bdi>{0}a b{0}</bdi>", unseen("0020")));
+        for code in ["FE0F", "034F", "180E", "3164", "2800", "00A0"] {
+            let letter = char::from_u32(u32::from_str_radix(code, 16).unwrap()).unwrap();
+            assert_eq!(text(&format!("a{letter}")).into_string(), format!("<bdi>a{}</bdi>", unseen(code)));
+        }
+        assert_eq!(lines(b"Ren\xe9e").into_string(), r#"<pre>Ren<span class="unseen">\xE9</span>e</pre>"#);
     }
 }

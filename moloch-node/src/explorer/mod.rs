@@ -8,9 +8,11 @@ mod census;
 mod charts;
 mod downloads;
 mod form;
+mod gaps;
 mod guard;
 mod history;
 mod html;
+mod listing;
 mod pages;
 pub mod report;
 mod routes;
@@ -54,6 +56,10 @@ struct Explorer {
     custodians: BTreeMap<String, Reader>,
     census: Mutex<census::Census>,
     summaries: pages::Summaries,
+    /// The last search that was stopped, so that it can go on.
+    stopped: Mutex<Option<listing::Listing>>,
+    /// Held from looking for an equal request or approval until the new one is on the chain.
+    writing: Mutex<()>,
     downloads: downloads::Downloads,
     front: Arc<Front>,
 }
@@ -84,6 +90,8 @@ pub fn start(home: &Home, client: &Client, keys: Keys, listen: SocketAddr) -> Re
         keys,
         census: Mutex::default(),
         summaries: pages::Summaries::default(),
+        stopped: Mutex::default(),
+        writing: Mutex::default(),
         downloads: downloads::Downloads::default(),
         front: service.front.clone(),
     };

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use moloch_chain::audit;
-use moloch_core::{Change, Checkpoint, Content, EventIndex, Field, Filter, Reader, Record, Result, Time, Trust, View};
+use moloch_core::{
+    Change, Checkpoint, Client, Content, EventIndex, Field, Filter, Order, Reader, Record, Result, Time, Trust, View,
+};
 
 use super::{
     charts,
@@ -14,7 +16,7 @@ use super::{
     html::{self, Tone, card, fact, number},
     tally::{Frequencies, Tally},
 };
-use crate::words::{count, list};
+use crate::words::{count, list, order::spans};
 
 const STYLE: &str = concat!(include_str!("assets/base.css"), include_str!("assets/report.css"));
 const POLICY: &str =
@@ -40,8 +42,18 @@ pub struct Activity {
     /// The events that were placed by when they were committed, since their own time is sealed.
     placed_by_commit: u64,
     acts: Vec<Recorded>,
-    /// For each of those acts that is an order, how many events it erased.
-    erased: Vec<(u64, u64)>,
+    erasures: Vec<Erasure>,
+}
+
+/// An order that was given in the period, or that may have erased some of its events.
+struct Erasure {
+    act: u64,
+    committed: Time,
+    order: Order,
+    /// How many events it erased that were committed before the period, within it, and after it.
+    before: u64,
+    within: u64,
+    after: u64,
 }
 
 /// All that the page says.
@@ -91,6 +103,38 @@ impl Scope {
     }
 }
 
+impl Erasure {
+    /// An erased event's own time is gone, so it is placed by its block.
+    fn all(client: &Client, view: &View, scope: &Scope, acts: &[Recorded]) -> Result<Vec<Erasure>> {
+        if view.governance.erasures().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let size = view.checkpoint.size().0;
+        let first_since = |time| client.first_committed_since(view, time).map(|index| index.0);
+        let start = scope.since.map_or(Ok(0), first_since)?;
+        let end = scope.until.map_or(Ok(size), first_since)?;
+        let mut erasures = Vec::new();
+        for Recorded { act, committed, .. } in acts {
+            let Change::Erase(order) = &act.change else { continue };
+            let erased = |span| history::erased_first_by(client, view, act.number, order, span);
+            let within = erased(start..end)?;
+            let after = erased(end..size)?;
+            if within + after > 0 || scope.holds(*committed) {
+                let before = erased(0..start)?;
+                erasures.push(Erasure {
+                    act: act.number,
+                    committed: *committed,
+                    order: order.clone(),
+                    before,
+                    within,
+                    after,
+                });
+            }
+        }
+        Ok(erasures)
+    }
+}
+
 impl Activity {
     /// Reads and counts the events, and tells `progress` the entries done and their total.
     pub fn of(reader: &Reader, scope: &Scope, progress: impl Fn(u64, u64)) -> Result<Activity> {
@@ -113,14 +157,9 @@ impl Activity {
             }
         }
         let mut acts = history::recorded(reader, &governance.acts()[..view.header.acts as usize])?;
+        let erasures = Erasure::all(reader.client(), &view, scope, &acts)?;
         acts.retain(|recorded| scope.holds(recorded.committed));
-        let mut erased = Vec::new();
-        for Recorded { act, .. } in &acts {
-            if let Change::Erase(order) = &act.change {
-                erased.push((act.number, history::erased_first_by(reader.client(), &view, act.number, order)?));
-            }
-        }
-        Ok(Activity { view, tally, writers, placed_by_commit, acts, erased })
+        Ok(Activity { view, tally, writers, placed_by_commit, acts, erasures })
     }
 
     /// How many events the period has.
@@ -130,6 +169,8 @@ impl Activity {
 
     fn counts(&self, scope: &Scope) -> Markup {
         let (tally, top) = (&self.tally, |title, values| charts::top(title, values, TOP_VALUES, |_| None));
+        let within: u64 = self.erasures.iter().map(|erasure| erasure.within).sum();
+        let after: u64 = self.erasures.iter().map(|erasure| erasure.after).sum();
         html! {
             dl.figures {
                 (fact("Events", number(tally.events)))
@@ -137,7 +178,7 @@ impl Activity {
                     (number(writers))
                 })))
                 (fact("Admin acts", number(self.acts.len() as u64)))
-                (fact("Events erased", number(self.erased.iter().map(|(_, events)| events).sum())))
+                (fact("Events erased", html! { (number(within)) @if after > 0 { " to " (number(within + after)) } }))
             }
             (charts::histogram(tally, (scope.since, scope.until), |_| None))
             div.tops {
@@ -152,28 +193,32 @@ impl Activity {
                     "Placed by when they were committed, since their time is sealed: "
                     (count(self.placed_by_commit, "event")) ". "
                 }
-                "Erased events are not counted among the events."
+                "Erased events are not counted among the events. Their own times are gone, so they are placed by when "
+                "they were committed, whenever they were erased."
+                @if after > 0 {
+                    " Committed after the period, though perhaps dated within it: " (count(after, "erased event")) "."
+                }
             }
         }
     }
 
     fn erasures(&self) -> Markup {
-        let orders = self.acts.iter().filter_map(|recorded| match &recorded.act.change {
-            Change::Erase(order) => Some((recorded.committed, order)),
-            _ => None,
-        });
         let rows = html! {
-            @for ((committed, order), (act, events)) in orders.zip(&self.erased) {
+            @for Erasure { act, committed, order, before, within, after } in &self.erasures {
                 tr {
                     td { (act) }
-                    td { (html::time(committed)) }
-                    td { (number(*events)) }
+                    td { (html::time(*committed)) }
                     td.prose { (html::text(&order.reason)) }
-                    td.prose { (history::spans(&order.ranges)) }
+                    @for events in [before, within, after] { td { (number(*events)) } }
+                    td.prose { (spans(&order.ranges)) }
                 }
             }
         };
-        html::table("Erasures", &["Act", "Committed (UTC)", "Erased", "Reason", "Covers"], rows)
+        let columns = ["Act", "Ordered (UTC)", "Reason", "Before", "Within", "After", "Covers"];
+        html! {
+            (html::table("Erasures", &columns, rows))
+            p.muted { "An order's events are counted by whether they were committed before, within or after the period." }
+        }
     }
 
     fn sections(&self, scope: &Scope) -> Markup {
@@ -201,7 +246,7 @@ impl Activity {
         html! {
             (card("Events in the period", self.counts(scope)))
             (card("Admin acts", unless(self.acts.is_empty(), "There were none in the period.", acts)))
-            (card("Erasures", unless(self.erased.is_empty(), "None was ordered in the period.", self.erasures())))
+            (card("Erasures", unless(self.erasures.is_empty(), "None was ordered in the period, or took any of its events.", self.erasures())))
             (card("Legal holds", history::holds(governance)))
             (card("Checkpoint", signed))
         }

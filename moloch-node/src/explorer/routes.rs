@@ -27,7 +27,7 @@ const MAX_FORM_BYTES: usize = 8 << 20;
 
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 11] = [
+const ASSETS: [(&str, &str, &str); 13] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/assets/base.css", CSS, include_str!("assets/base.css")),
     ("/assets/explorer.css", CSS, include_str!("assets/explorer.css")),
@@ -35,6 +35,8 @@ const ASSETS: [(&str, &str, &str); 11] = [
     ("/assets/views.css", CSS, include_str!("assets/views.css")),
     ("/assets/search.css", CSS, include_str!("assets/search.css")),
     ("/assets/main.js", SCRIPT, include_str!("assets/main.js")),
+    ("/assets/history.js", SCRIPT, include_str!("assets/history.js")),
+    ("/assets/uploads.js", SCRIPT, include_str!("assets/uploads.js")),
     ("/assets/keyboard.js", SCRIPT, include_str!("assets/keyboard.js")),
     ("/assets/lanes.js", SCRIPT, include_str!("assets/lanes.js")),
     ("/assets/patches.js", SCRIPT, include_str!("assets/patches.js")),
@@ -78,5 +80,9 @@ async fn answer(
 
 async fn download(State(explorer): State<Arc<Explorer>>, Path(ticket): Path<String>) -> Response {
     let gone = (StatusCode::NOT_FOUND, "This download has expired. Make it again in the explorer.\n");
+    let client = explorer.client().clone();
+    // A proof can be fetched while its node is down, so the last view stands if there is no newer one.
+    drop(tokio::task::spawn_blocking(move || client.sync()).await);
+    explorer.downloads.withdraw_erased(&explorer.client().view().governance);
     explorer.downloads.fetch(&ticket).ok_or(gone).into_response()
 }

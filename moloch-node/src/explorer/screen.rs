@@ -1,6 +1,6 @@
 //! Streams from blocking work to the browser. Sending fails once it has stopped listening, which ends the work.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, ops::Range, sync::Arc, time::Duration};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -87,6 +87,11 @@ impl Screen {
 
     pub fn prepend(&self, id: &str, markup: Markup) -> Result<()> {
         self.patch("prepend", id, markup)
+    }
+
+    /// Takes away the rows of the events at these indexes.
+    pub fn remove_rows(&self, indexes: &[Range<u64>]) -> Result<()> {
+        self.0.send(format!("{}\n", json!({"action": "remove", "id": "rows", "html": "", "indexes": indexes})))
     }
 
     /// Presses a button or follows a link, as the reader could.

@@ -30,6 +30,8 @@ pub struct Frequencies {
     bytes: usize,
     /// The events in which the value is sealed.
     pub sealed: u64,
+    /// Those that have no such value.
+    pub absent: u64,
     /// The most by which a count can be too low. It is zero until values are forgotten.
     pub slack: u64,
 }
@@ -49,7 +51,8 @@ impl Tally {
         ] {
             match value {
                 Some(value) => frequencies.add(value),
-                None => frequencies.sealed += u64::from(event.hidden.contains(field)),
+                None if event.hidden.contains(field) => frequencies.sealed += 1,
+                None => frequencies.absent += 1,
             }
         }
     }
@@ -69,6 +72,11 @@ impl Frequencies {
             self.bytes = self.counts.keys().map(|value| value.len() + OVERHEAD_BYTES).sum();
             self.slack += median;
         }
+    }
+
+    /// How many events have one of the values that it knows.
+    pub fn counted(&self) -> u64 {
+        self.counts.values().sum()
     }
 
     /// How many different values there were, if that is known.

@@ -18,13 +18,14 @@ type Cursor = [u8; 40];
 #[derive(Clone)]
 pub(super) struct Reached {
     pub records: u64,
-    hasher: blake3::Hasher,
+    /// The writer's own hash, and then those of its earlier keys, for as long as they may recognise something.
+    hashers: Vec<blake3::Hasher>,
     buffer: Vec<u8>,
 }
 
 impl Reached {
-    pub fn start(hash: &Domain) -> Reached {
-        Reached { records: 0, hasher: hash.hasher(), buffer: Vec::new() }
+    pub fn start(hashes: &[Domain]) -> Reached {
+        Reached { records: 0, hashers: hashes.iter().map(Domain::hasher).collect(), buffer: Vec::new() }
     }
 
     pub fn add(&mut self, record: &[u8]) {
@@ -33,20 +34,32 @@ impl Reached {
         self.buffer.extend_from_slice(record);
         if self.buffer.len() >= BUFFERED_BYTES {
             let whole = self.buffer.len() / BUFFERED_BYTES * BUFFERED_BYTES;
-            self.hasher.update(&self.buffer[..whole]);
+            for hasher in &mut self.hashers {
+                hasher.update(&self.buffer[..whole]);
+            }
             self.buffer.drain(..whole);
         }
     }
 
+    /// Stops hashing for the earlier keys, which have written nothing past a record that is new.
+    pub fn forget_earlier_keys(&mut self) {
+        self.hashers.truncate(1);
+    }
+
+    /// The cursor to write.
     pub fn cursor(&self) -> Cursor {
+        self.cursor_by(&self.hashers[0])
+    }
+
+    fn cursor_by(&self, hasher: &blake3::Hasher) -> Cursor {
         let mut cursor = [0; 40];
         cursor[..8].copy_from_slice(&self.records.to_be_bytes());
-        cursor[8..].copy_from_slice(self.hasher.clone().update(&self.buffer).finalize().as_bytes());
+        cursor[8..].copy_from_slice(hasher.clone().update(&self.buffer).finalize().as_bytes());
         cursor
     }
 
     fn bytes(&self) -> u64 {
-        self.hasher.count() + self.buffer.len() as u64
+        self.hashers[0].count() + self.buffer.len() as u64
     }
 }
 
@@ -79,9 +92,10 @@ impl Cursors {
 
     /// Whether an earlier import wrote exactly these records.
     pub fn matches(&mut self, reached: &Reached) -> bool {
-        let found = (self.next_from(reached.records) == Some(reached.records))
-            .then(|| self.all.get(&reached.cursor()))
-            .flatten();
+        if self.next_from(reached.records) != Some(reached.records) {
+            return false;
+        }
+        let found = reached.hashers.iter().find_map(|hasher| self.all.get(&reached.cursor_by(hasher)));
         found.inspect(|ends| self.chosen = ends.unwrap_or(self.streams.len() - 1)).is_some()
     }
 

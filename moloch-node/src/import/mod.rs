@@ -86,7 +86,7 @@ impl<'a> Importer<'a> {
     /// Starts an import. `on_unparsed` is told the line and the problem of each unparsed record that is new.
     pub fn new(writer: &'a Writer, format: Format, on_unparsed: &'a dyn Fn(u64, &str)) -> Importer<'a> {
         let (reached, (waiting, in_flight, counts)) =
-            (Reached::start(&writer.private_hash("import cursor")), Default::default());
+            (Reached::start(&writer.private_hashes("import cursor")), Default::default());
         Importer {
             writer,
             format,
@@ -166,6 +166,7 @@ impl<'a> Importer<'a> {
         };
         held.into_iter().rev().for_each(|piece| self.waiting.push_front(piece));
         (self.stage, self.reached) = (Stage::Writing(cursors.into_stream()), *matched);
+        self.reached.forget_earlier_keys();
     }
 
     fn send(&mut self) {

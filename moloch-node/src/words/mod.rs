@@ -1,5 +1,8 @@
 //! What the commands and the explorer both say, as plain text.
 
+pub mod access;
+pub mod mistakes;
+pub mod order;
 pub mod policy;
 pub mod proof;
 

@@ -1,11 +1,11 @@
 //! Who can read and do what, in words.
 
-use moloch_core::{Field, Governance, PolicyVersion, Role};
+use moloch_core::{Audience, Field, Governance, PolicyVersion, Role};
 
 use super::list;
 
 /// The names of a compartment's readers or custodians.
-pub fn recipients<'a>(governance: &'a Governance, version: &PolicyVersion, compartment: usize) -> Vec<&'a str> {
+fn recipients<'a>(governance: &'a Governance, version: &PolicyVersion, compartment: usize) -> Vec<&'a str> {
     version.recipients[compartment].iter().filter_map(|number| Some(&*governance.key(*number)?.key.name)).collect()
 }
 
@@ -13,6 +13,15 @@ pub fn recipients<'a>(governance: &'a Governance, version: &PolicyVersion, compa
 pub fn openers(governance: &Governance, version: &PolicyVersion, compartment: usize) -> String {
     let names = list(recipients(governance, version, compartment));
     version.threshold(compartment).map_or(names.clone(), |threshold| format!("any {threshold} of {names}"))
+}
+
+/// Who opens a compartment of one event, with those who were given it later.
+pub fn holders(Audience { sealed_to, granted_to, threshold }: &Audience) -> String {
+    let (first, given) = match threshold {
+        Some(threshold) => (format!("any {threshold} of {}", list(sealed_to)), "a share was handed over to"),
+        None => (list(sealed_to), "granted to"),
+    };
+    if granted_to.is_empty() { first } else { format!("{first}; {given} {}", list(granted_to)) }
 }
 
 /// The fields in a compartment, or else those that are public.
@@ -24,7 +33,8 @@ pub fn fields(version: &PolicyVersion, compartment: Option<usize>) -> String {
 pub fn clauses(governance: &Governance, version: &PolicyVersion) -> Vec<String> {
     let compartment = |at| format!("sealed to {}: {}", openers(governance, version, at), fields(version, Some(at)));
     let sealed = (0..version.recipients.len()).map(compartment);
-    [format!("public: {}", fields(version, None))].into_iter().chain(sealed).collect()
+    let disabled = version.policy.writers.is_empty().then(|| "disabled: no writer may use it".to_owned());
+    disabled.into_iter().chain([format!("public: {}", fields(version, None))]).chain(sealed).collect()
 }
 
 /// A warning, if these roles together give one home more than one power.

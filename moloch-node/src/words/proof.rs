@@ -1,6 +1,6 @@
 //! What a proof shows, in words.
 
-use moloch_core::{Filter, Proven, Subject, Trust, WitnessSignature, proof::Survey};
+use moloch_core::{Change, Filter, Proven, Subject, Trust, WitnessSignature, proof::Survey};
 
 use super::{count, list};
 
@@ -40,30 +40,7 @@ pub fn sentences(proven: &Proven, trust: &Trust) -> Vec<String> {
         ));
         return lines;
     }
-    let with = if proven.filter == Filter::default() { String::new() } else { format!(" with {}", proven.filter) };
-    match &proven.complete {
-        None => lines.push(format!(
-            "The log has {}{with}. Other matching events may exist: the proof is not complete.",
-            count(events, "event")
-        )),
-        Some(stretch) => {
-            let among = if stretch.is_empty() {
-                "an empty stretch of the log".into()
-            } else {
-                format!("entries {} to {}", stretch.start, stretch.end - 1)
-            };
-            let others = if proven.unopened.is_empty() && proven.erased.is_empty() {
-                "No other event there matches"
-            } else {
-                "No other matches, but for those below"
-            };
-            lines.push(format!(
-                "Among {among} the log has {}{with}. {others}. Shown not to match: {}.",
-                count(events, "event"),
-                count(proven.excluded, "event")
-            ));
-        }
-    }
+    lines.extend(extent(proven));
     let some = |all: Vec<String>| list(all.iter().take(20).cloned().chain((all.len() > 20).then(|| "…".into())));
     if !proven.erased.is_empty() {
         let erased = some(proven.erased.iter().map(|(index, order)| format!("{index} (admin act {order})")).collect());
@@ -82,14 +59,16 @@ pub fn sentences(proven: &Proven, trust: &Trust) -> Vec<String> {
     if let Some(attestation) = &proven.attestation {
         let hides = if attestation.claim.hides_nothing() {
             "Only one value satisfies that, so it hides nothing"
+        } else if proven.events.iter().any(|event| event.content.metadata.is_some()) {
+            "The proof also shows the metadata, which usually repeats the values"
         } else {
             "The values are not shown"
         };
         let bits = if attestation.proven { "proven" } else { "conjectured" };
-        lines.push(format!(
-            "For each event of the proof, {}. {hides}; soundness is 100 {bits} bits.",
-            attestation.claim
-        ));
+        lines.push(match events {
+            0 => format!("With no event, nothing is attested by its claim that {}.", attestation.claim),
+            _ => format!("For each event of the proof, {}. {hides}; soundness is 100 {bits} bits.", attestation.claim),
+        });
     }
     lines.push(match events > 0 && proven.events.iter().all(|event| event.writer.is_some()) {
         true => "This rests on the validators, and on the signature of each event's writer.".into(),
@@ -104,6 +83,46 @@ pub fn sentences(proven: &Proven, trust: &Trust) -> Vec<String> {
     lines
 }
 
+/// How many events a proof shows, and whether others may match.
+fn extent(proven: &Proven) -> Vec<String> {
+    let with = if proven.filter == Filter::default() { String::new() } else { format!(" with {}", proven.filter) };
+    let events = count(proven.events.len() as u64, "event");
+    let Some(stretch) = &proven.complete else {
+        return vec![format!(
+            "The proof shows {events} of that log{with}. Other matching events may exist: the proof is not complete."
+        )];
+    };
+    let among = match stretch.is_empty() {
+        true => "an empty stretch of the log".into(),
+        false => format!("entries {} to {}", stretch.start, stretch.end - 1),
+    };
+    let (at_least, others) = match proven.unopened.is_empty() && proven.erased.is_empty() {
+        true => ("", "No other event there matches"),
+        false => ("at least ", "The proof is NOT complete for the events below"),
+    };
+    let excluded = count(proven.excluded, "event");
+    let mut lines =
+        vec![format!("Among {among} the log has {at_least}{events}{with}. {others}. Shown not to match: {excluded}.")];
+    if let Err(why) = proven.filter.check_covered_by(&proven.checkpoint) {
+        lines.push(format!("It is NOT complete for its whole filter: {why}."));
+    }
+    lines
+}
+
+/// What a proof discloses by carrying the admin acts, if it does.
+pub fn history_disclosed(survey: &Survey) -> Option<String> {
+    let acts = survey.acts();
+    let orders = acts.iter().filter(|act| act.change.order().is_some()).count() as u64;
+    let holds = acts.iter().filter(|act| matches!(act.change, Change::Hold { .. })).count() as u64;
+    (!acts.is_empty()).then(|| {
+        format!(
+            "to name a writer or an erasure, the file carries every admin act ({} so far): the name of each key, each \
+            policy, the name of each legal hold ({holds}), and the reason and indexes of each hold and erasure ({orders})",
+            acts.len()
+        )
+    })
+}
+
 /// What a complete proof shows of the events that do not match: a sentence, and the items that end it.
 pub fn disclosures(survey: &Survey) -> (&'static str, Vec<String>) {
     let item = |((subject, sealed), events): (&(Subject, bool), &u64)| {
@@ -112,7 +131,7 @@ pub fn disclosures(survey: &Survey) -> (&'static str, Vec<String>) {
         format!("the {subject}{names} of {} that do not match, {class}", count(*events, "event"))
     };
     let rest = format!(
-        "{} erased, with every admin act if there are any, and {} that cannot be opened here",
+        "{} erased, and {} that cannot be opened here",
         count(survey.erased, "event"),
         count(survey.unopened, "event")
     );

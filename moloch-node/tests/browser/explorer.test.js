@@ -1,60 +1,20 @@
-/** Drives the explorer as its users do. `network/explorer/browser.rs` makes the chain and starts two explorers. */
+/** Drives the explorer through each of its jobs, as its users do. */
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
-import { after, afterEach, test } from "node:test";
+import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { launch } from "./chromium.js";
-
-const { READER_URL, CUSTODIANS_URL, GUARDED_INDEX, MOLOCH } = process.env;
-const browser = await launch();
-const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"] });
-context.setDefaultTimeout(120_000);
-after(() => browser.close());
-
-/** What the browser complained of, and every URL that it asked for. @type {string[][]} */
-const [complaints, requested] = [[], []];
-context.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
-context.on("weberror", (failure) => complaints.push(failure.error().message));
-context.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`) && dialog.dismiss());
-context.on("request", (request) => requested.push(request.url().split("#")[0]));
-
-afterEach(async () => {
-  await Promise.all(context.pages().map((page) => page.close()));
-  assert.deepEqual(complaints.splice(0), []);
-});
-
-/** @param {string[]} words */
-function moloch(...words) {
-  return execFileSync(MOLOCH, words, { encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] });
-}
-
-/** @param {string} url @param {string} [fragment] */
-async function open(url, fragment = "") {
-  const page = await context.newPage();
-  await page.goto(url + fragment);
-  return page;
-}
-
-/** @typedef {import("playwright-core").Page} Page */
-
-/** @param {Page} page @param {string | RegExp} words */
-function sees(page, words) {
-  return page.getByText(words).filter({ visible: true }).first().waitFor();
-}
-
-/** @param {Page} page @param {string} name */
-function press(page, name) {
-  return page.getByRole("button", { name, exact: true }).click();
-}
-
-/** @param {Page} page @param {() => Promise<void>} start @param {string} path */
-async function download(page, start, path) {
-  const [file] = await Promise.all([page.waitForEvent("download"), start()]);
-  await file.saveAs(path);
-  return readFileSync(path);
-}
+import {
+  CUSTODIANS_URL,
+  download,
+  drop,
+  GUARDED_INDEX,
+  moloch,
+  open,
+  press,
+  READER_URL,
+  requested,
+  sees,
+} from "./support.js";
 
 test("a search is narrowed, exported and shared, and no value is in any request's URL", async () => {
   const page = await open(READER_URL);
@@ -147,12 +107,7 @@ test("a proof is previewed, downloaded and dropped back in, and a forged one fai
   await page.getByRole("checkbox", { name: "time" }).check();
   assert.equal(await save.count(), 0);
 
-  const dataTransfer = await page.evaluateHandle((encoded) => {
-    const transfer = new DataTransfer();
-    transfer.items.add(new File([Uint8Array.from(atob(encoded), (byte) => byte.charCodeAt(0))], "dropped.proof"));
-    return transfer;
-  }, proof.toString("base64"));
-  await page.dispatchEvent("main", "drop", { dataTransfer });
+  await drop(page, { "dropped.proof": proof });
   await sees(page, "dropped.proof");
   await sees(page, "The proof is valid");
   proof[proof.length >> 1] ^= 1;

@@ -106,9 +106,31 @@ fn a_jump_ends_no_hold_and_does_not_make_retention_erase_everything() {
     // When the time has really passed, the chain shows that.
     set(&site, "+25d");
     machine.ok("admin release-hold case");
-    set(&site, "+50d");
+    for offset in ["+48d", "+49d", "+50d"] {
+        set(&site, offset);
+        machine.ok("admin set-policy --built-in default");
+    }
     machine.ok(retention);
     assert_eq!(site.count(""), 2);
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_clock_that_is_weeks_fast_erases_nothing_young() {
+    let site = Site::with_chain();
+    let machine = with_own_clock(&site);
+    site.ok("append --type young");
+    set(&site, "+20d");
+    for _ in 0..2 {
+        for option in ["", "--by-event-time"] {
+            let (status, message) =
+                machine.outcome(&format!("admin erase --until 14d --reason retention --yes {option}"));
+            assert!(status == Some(3) && message.contains("bear out no time after"), "{status:?}: {message}");
+        }
+        // A block that the same clock has dated bears nothing out.
+        machine.ok("append --type later");
+    }
+    assert_eq!(site.count(""), 3);
 }
 
 #[test]

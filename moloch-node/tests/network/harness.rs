@@ -129,10 +129,38 @@ impl Site {
     }
 
     /// Demands an exit status, and a message with these words.
+    #[track_caller]
     pub fn fails(&self, line: &str, status: i32, words: &str) {
         let Output { status: ended, stderr, .. } = self.command(line).output().unwrap();
         let message = String::from_utf8_lossy(&stderr);
         assert!(ended.code() == Some(status) && message.contains(words), "{line}: {ended}: {message}");
+    }
+
+    /// What a command that must succeed writes to standard error.
+    #[track_caller]
+    pub fn says(&self, line: &str) -> String {
+        let Output { status, stderr, .. } = self.command(line).output().unwrap();
+        let message = String::from_utf8_lossy(&stderr).into_owned();
+        assert!(status.success(), "{line}: {status}: {message}");
+        message
+    }
+
+    /// Appends an event, and gives its index.
+    pub fn append(&self, options: &str) -> u64 {
+        self.json(&format!("append {options}"))[0]["index"].as_u64().unwrap()
+    }
+
+    /// Lists three custodians, whose keys stay outside the home's own, and records one event that two of them release.
+    pub fn guarded_event(&self) -> u64 {
+        for name in ["legal", "security", "council"] {
+            self.ok(&format!("key new {name} --role custodian -o {name}.key"));
+            self.ok(&format!("admin add-key {name}.key.pub"));
+        }
+        let policy = "name = 'payroll'\npublic = ['time', 'type', 'resource', 'outcome']\nwriters = ['*']\n\
+            [[compartment]]\ncustodians = ['legal', 'security', 'council']\nthreshold = 2\n";
+        self.write("payroll.toml", policy);
+        self.ok("admin set-policy payroll.toml");
+        self.append("--policy payroll --type salary.change --actor guarded-actor")
     }
 
     pub fn json(&self, line: &str) -> Vec<Value> {
@@ -286,4 +314,11 @@ pub fn numbered(numbers: std::ops::Range<u64>) -> String {
 /// The attribute `n` of every event, in log order.
 pub fn numbers(site: &Site) -> Vec<u64> {
     site.json("query").iter().map(|event| event["attributes"]["n"].as_u64().unwrap()).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, words: &[&str]) {
+    for words in words {
+        assert!(text.contains(words), "no {words:?} in {text}");
+    }
 }

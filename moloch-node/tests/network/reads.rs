@@ -50,12 +50,12 @@ fn following_the_records_of_reads_makes_no_more_of_them() {
     let node = site.serve("node");
     let client = site.client(&node.url, Role::Reader);
     let (reader, before) = (Reader::new(&client, vec![site.key(Role::Reader)]), client.view().checkpoint.size());
-    assert_eq!(reader.query(&Filter::default()).unwrap().count(), 0);
+    assert_eq!(reader.query(&Filter::default()).unwrap().try_count().unwrap(), 0);
     eventually(|| client.wait(PATIENCE).unwrap().checkpoint.size() > before);
 
     for (system, found) in [(false, 0), (true, 1)] {
         let newest = Filter { system, after: Some(EventIndex(before.0 - 1)), ..Filter::default() };
-        assert_eq!(reader.query(&newest).unwrap().count(), found);
+        assert_eq!(reader.query(&newest).unwrap().try_count().unwrap(), found);
     }
     node.stop("TERM");
     assert_eq!(totals(&site, "reader"), (1, 0));

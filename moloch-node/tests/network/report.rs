@@ -1,6 +1,8 @@
 //! `moloch report`.
 
-use crate::harness::{Site, read};
+use moloch_core::Time;
+
+use crate::harness::{Site, assert_has, read};
 
 fn quarter() -> Site {
     let site = Site::with_chain();
@@ -47,7 +49,7 @@ fn a_report_lists_acts_and_erasures_and_its_checkpoint_can_be_audited_against() 
     for words in ["retention-ended", "<dt>Events erased</dt><dd>1<", "case-9", "start the chain"] {
         assert!(page.contains(words), "{words}: {page}");
     }
-    assert!(!site.ok("report --until 2020-01-01").contains("retention-ended"));
+    assert!(!site.ok("report --since 2100-01-01").contains("retention-ended"));
     site.write("kept", page.split_once("id=\"checkpoint\">").unwrap().1.split_once("</pre>").unwrap().0);
     assert!(site.ok("report --against kept").contains("extends the kept checkpoint"));
 }
@@ -59,4 +61,34 @@ fn the_report_of_a_damaged_chain_says_so_and_fails() {
     site.fails("report -o report.html", 1, "which the report lists");
     let page = read(site.path("report.html"));
     assert!(page.contains("The audit failed") && !page.contains("The audit passed"), "{page}");
+}
+
+#[test]
+fn a_period_has_the_erasures_of_its_events_whenever_those_were_ordered() {
+    let site = Site::with_chain();
+    site.append("--type before");
+    let start = Time::now();
+    site.append("--type gone --actor ana");
+    site.append("--type gone");
+    site.append("--type kept");
+    let end = Time::now();
+    site.append("--type after");
+    site.ok("admin erase --type gone --reason first-order --yes");
+    site.ok("admin erase --type before --reason second-order --yes");
+    let report = || site.ok(&format!("report --since {start} --until {end} --reveal actor"));
+    assert_has(&report(), &["<dt>Events erased</dt><dd>2</dd>", "first-order", "(none)"]);
+    assert!(!report().contains("second-order"));
+
+    // An event that was committed later may have been dated within the period.
+    site.ok("admin erase --type after --reason third-order --yes");
+    assert_has(&report(), &["<dt>Events erased</dt><dd>2 to 3</dd>", "third-order"]);
+}
+
+#[test]
+fn a_large_orders_reason_comes_before_its_indexes() {
+    let site = Site::with_chain();
+    site.write("events.jsonl", "{\"type\":\"gone\"}\n{\"type\":\"kept\"}\n".repeat(1000));
+    site.ok("import events.jsonl");
+    site.ok("admin erase --type gone --reason the-reason --yes");
+    assert_has(&site.ok("report"), &["erase, because &quot;the-reason&quot;", "and 988 more ranges"]);
 }

@@ -1,10 +1,13 @@
 /** A lane is a part of the page with at most one request under way. `pages/mod.rs` lists its attributes. */
 
+import { arrive, scrollOn } from "./history.js";
 import { rove } from "./keyboard.js";
 import { apply, parse } from "./patches.js";
 import { post, Trouble } from "./server.js";
 
 export const page = /** @type {HTMLElement} */ (document.getElementById("page"));
+
+const POLL_MILLISECONDS = 2000;
 
 /** @type {Map<HTMLElement, AbortController>} */
 const running = new Map();
@@ -56,8 +59,9 @@ export async function ask(lane, address, more = new URLSearchParams()) {
       }
       if (isOldView) {
         isOldView = false;
-        arrive();
+        announce();
       }
+      scrollOn();
       refresh();
     }
   } catch (error) {
@@ -91,13 +95,14 @@ export function showFault(lane, notice, alone) {
 }
 
 /** Tells the window, and a screen reader, of a new view. */
-function arrive() {
+function announce() {
   const title = page.querySelector("h1")?.textContent;
   document.title = title ? `${title} · Moloch` : "Moloch";
   if (!page.contains(document.activeElement)) {
     page.focus({ preventScroll: true });
   }
-  scrollTo(0, 0);
+  arrive();
+  page.dispatchEvent(new Event("arrive"));
 }
 
 /** Brings the lanes into line with the page, and the page with the lanes. */
@@ -113,6 +118,9 @@ export function refresh() {
   for (const element of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-while]"))) {
     element.hidden = (element.dataset.while === "running") !== running.has(laneOf(element));
   }
+  for (const button of /** @type {NodeListOf<HTMLButtonElement>} */ (document.querySelectorAll("[data-once] button"))) {
+    button.disabled = running.has(laneOf(button)) || running.has(page);
+  }
   if (focused instanceof HTMLElement && focused.hidden) {
     /** @type {HTMLElement | null} */ (laneOf(focused).querySelector("button[data-while]:not([hidden])"))?.focus();
   }
@@ -124,3 +132,11 @@ export function refresh() {
     void ask(waiting, address);
   }
 }
+
+setInterval(() => {
+  for (const lane of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-poll]"))) {
+    if (!running.has(lane) && !document.hidden) {
+      void ask(lane, lane.dataset.poll ?? "");
+    }
+  }
+}, POLL_MILLISECONDS);

@@ -1,7 +1,12 @@
 /** Shows the view that the address names, and gives links, buttons, forms and dropped files their meaning. */
 
-import { ask, explain, laneOf, page, refresh, showFault, stop } from "./lanes.js";
-import { keepToken, Trouble } from "./server.js";
+import { leave } from "./history.js";
+import { ask, laneOf, page, refresh, stop } from "./lanes.js";
+import { keepToken } from "./server.js";
+import { verifyAll } from "./uploads.js";
+
+/** A click on a row waits this long, since it may be the first of two that select a word. */
+const DOUBLE_CLICK_MILLISECONDS = 250;
 
 /** Loads the view of the fragment, such as `#/events?actor=ana`. */
 async function show() {
@@ -10,6 +15,7 @@ async function show() {
     const section = { event: "events", request: "chain" }[view] ?? view;
     link.ariaCurrent = link.getAttribute("href") === `#/${section}` ? "page" : null;
   }
+  leave();
   // A link may come from anyone, so it can name only a view, and none of those changes anything.
   await ask(page, `/views/${/^[a-z]+$/.test(view) ? view : "unknown"}${values}`);
 }
@@ -53,29 +59,54 @@ function copy(fragment) {
   );
 }
 
-/** @param {File} file */
-async function verify(file) {
+/** @param {File[]} files */
+async function verify(files) {
   await go("#/verify");
-  const input = document.getElementById("upload");
-  if (!input) {
-    return;
+  await verifyAll(files);
+}
+
+/** The search's form, if it says something other than the page shows. */
+function unsentSearch() {
+  const form = document.forms.namedItem("filters");
+  if (!form) {
+    return null;
   }
-  document.getElementById("file-name")?.replaceChildren(file.name);
-  if (file.size > Number(input.dataset.mostBytes)) {
-    const tooLarge = new Trouble("This file is too large for the explorer", "Check it with “moloch verify”.");
-    showFault(laneOf(input), explain(tooLarge), false);
+  const shown = /** @type {HTMLFormElement} */ (form.cloneNode(true));
+  shown.reset();
+  return String(valuesOf(form)) === String(valuesOf(shown)) ? null : form;
+}
+
+/** Runs the search that was typed, with the period of a link or else followed by a press of the same control. */
+function searchFirst(/** @type {HTMLFormElement} */ form, /** @type {HTMLElement} */ control) {
+  const { period } = control.dataset;
+  if (period === undefined) {
+    page.addEventListener("arrive", () => setTimeout(() => document.getElementById(control.id)?.click()), {
+      once: true,
+    });
   } else {
-    await ask(laneOf(input), "/upload", file);
+    form.since.value = period;
+    form.until.value = "";
   }
+  form.requestSubmit();
 }
 
 addEventListener("click", (event) => {
-  const control = /** @type {HTMLElement | null} */ (/** @type {Element} */ (event.target).closest("a, button"));
+  const target = /** @type {Element} */ (event.target);
+  const control = /** @type {HTMLElement | null} */ (target.closest("a, button"));
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey);
   if (!control) {
+    const link = /** @type {HTMLElement | null | undefined} */ (target.closest("tr")?.querySelector("a.row"));
+    setTimeout(
+      () => isPlain && getSelection()?.isCollapsed && link?.isConnected && link.click(),
+      DOUBLE_CLICK_MILLISECONDS,
+    );
     return;
   }
-  if (control.id === "skip") {
+  const unsent = control.matches("[data-after-search], [data-period]") ? unsentSearch() : null;
+  if (unsent) {
+    event.preventDefault();
+    searchFirst(unsent, control);
+  } else if (control.id === "skip") {
     page.focus();
   } else if (control.dataset.ask) {
     void ask(laneOf(control), control.dataset.ask);
@@ -113,9 +144,9 @@ addEventListener("input", (event) => {
 });
 
 addEventListener("change", (event) => {
-  const file = /** @type {HTMLInputElement} */ (event.target).files?.[0];
-  if (file) {
-    void verify(file);
+  const files = Array.from(/** @type {HTMLInputElement} */ (event.target).files ?? []);
+  if (files.length > 0) {
+    void verify(files);
   }
 });
 
@@ -134,11 +165,11 @@ addEventListener("dragover", (event) => {
 });
 addEventListener("dragleave", () => document.body.classList.remove("dropping"));
 addEventListener("drop", (event) => {
-  const file = event.dataTransfer?.files[0];
+  const files = Array.from(event.dataTransfer?.files ?? []);
   document.body.classList.remove("dropping");
-  if (file) {
+  if (files.length > 0) {
     event.preventDefault();
-    void verify(file);
+    void verify(files);
   }
 });
 

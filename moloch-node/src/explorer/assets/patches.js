@@ -1,6 +1,12 @@
 /** Changes to the page, as `screen.rs` sends them. This is the only place where text becomes HTML. */
 
-/** @typedef {{action: "fill" | "append" | "prepend" | "press" | "fault", id: string, html: string}} Patch */
+/**
+ * @typedef {object} Patch
+ * @property {"fill" | "append" | "prepend" | "remove" | "press" | "fault"} action
+ * @property {string} id
+ * @property {string} html
+ * @property {{start: number, end: number}[]} [indexes] The events whose rows are removed.
+ */
 
 /** How many rows a live tail keeps. */
 const KEPT_ROWS = 500;
@@ -19,7 +25,7 @@ export function parse(html) {
 }
 
 /** @param {Patch} patch */
-export function apply({ action, id, html }) {
+export function apply({ action, id, html, indexes = [] }) {
   const target = document.getElementById(id);
   if (!target) {
     return;
@@ -32,6 +38,13 @@ export function apply({ action, id, html }) {
     target.prepend(parse(html));
     while (target.children.length > KEPT_ROWS) {
       target.lastElementChild?.remove();
+    }
+  } else if (action === "remove") {
+    for (const row of target.querySelectorAll("[data-index]")) {
+      const index = Number(row.getAttribute("data-index"));
+      if (indexes.some(({ start, end }) => start <= index && index < end)) {
+        row.remove();
+      }
     }
   } else {
     target.click();

@@ -1,118 +1,122 @@
 //! Requests for release: a reader makes one, custodians approve it, and the reader then sees the events.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use maud::{Markup, html};
-use moloch_core::{EntryKind, Error, EventIndex, Filter, Governance, Record, Release, Released, Result, Statement};
+use moloch_core::{
+    Approvable, EntryKind, Error, EventIndex, Governance, Grants, Record, Release, Released, Result, Standing,
+};
 use moloch_mmr::inclusion;
 
 use super::{rows, search_form::checkbox, share};
 use crate::{
     explorer::{
         Explorer,
-        form::{Form, event_link},
-        history,
+        form::Form,
         html::{self, Tone, fact},
         screen::Screen,
     },
-    words::{
-        count, list,
-        policy::{openers, recipients},
-    },
+    words::{count, list, order::spans, policy::holders},
 };
 
 /// On the chain's view: the open requests that are shown in full, and the events that are listed of each.
 const SHOWN_REQUESTS: usize = 10;
 const SHOWN_EVENTS: usize = 5;
 
-/// A request, and how it stands by what everyone can see. Only the requester can tell whether the shares are good.
-struct Standing {
+/// A request, and how it stands.
+struct Case {
     release: Release,
-    records: Vec<Record>,
-    /// Each set of custodians that guards some of the events, and how many more of them must approve.
-    lacking: BTreeMap<String, usize>,
+    standing: Standing,
+    /// What the approvals open, if the request is ours. Only the requester can tell whether the shares are good.
+    released: Option<Released>,
 }
 
-/// Who has handed shares or secrets over to whom.
-type Grants = Vec<(String, String)>;
+impl Case {
+    fn of(explorer: &Explorer, release: Release, grants: &Grants) -> Result<Case> {
+        let standing = explorer.reader.standing(&release, grants)?;
+        let released = match explorer.reader.finish(&release) {
+            Err(Error::Denied(_)) => None,
+            released => Some(released?),
+        };
+        Ok(Case { release, standing, released })
+    }
 
-fn grants(explorer: &Explorer) -> Result<Grants> {
-    let filter = Filter { kind: Some(Statement::GRANT.into()), system: true, ..Filter::default() };
-    let names = |record: Record| record.content.actor.zip(record.content.resource);
-    explorer.reader.query(&filter)?.filter_map(|record| record.map(names).transpose()).collect()
-}
+    fn records(&self) -> &[Record] {
+        self.released.as_ref().map_or(&self.standing.records, |released| &released.records)
+    }
 
-impl Standing {
-    fn of(explorer: &Explorer, release: Release, grants: &Grants) -> Result<Standing> {
-        let records = explorer.reader.requested(&release)?;
-        let governance = &explorer.client().view().governance;
-        // A successor approves in the place of whoever handed over to it.
-        let mut approved: BTreeSet<&str> = release.approved_by.iter().map(String::as_str).collect();
-        for (from, to) in grants.iter().rev() {
-            approved.extend(approved.contains(&**to).then_some(&**from));
+    /// The most approvals that any of its events lacks.
+    fn lacking(&self) -> usize {
+        match &self.released {
+            Some(released) => released.waiting.iter().map(|(_, lacking)| *lacking).max().unwrap_or(0),
+            None => self.standing.approvals_lacking(),
         }
-        let policies: BTreeSet<_> = records.iter().map(|record| record.source.header.origin.policy).collect();
-        let mut lacking = BTreeMap::new();
-        for version in policies.into_iter().filter_map(|number| governance.policy_version(number)) {
-            for compartment in 0..version.recipients.len() {
-                let Some(threshold) = version.threshold(compartment) else { continue };
-                let given =
-                    recipients(governance, version, compartment).into_iter().filter(|name| approved.contains(name));
-                lacking.insert(openers(governance, version, compartment), threshold.saturating_sub(given.count()));
-            }
-        }
-        Ok(Standing { release, records, lacking })
     }
 
     fn is_open(&self) -> bool {
-        self.lacking.values().any(|lacking| *lacking > 0)
+        self.lacking() > 0 && self.standing.is_requester_in_force
     }
 
     fn badge(&self) -> Markup {
         html! {
-            @match self.lacking.values().max() {
-                None => { span.badge { "its events were erased" } }
-                Some(0) => { span.badge.good { "approved" } }
-                Some(lacking) => { span.badge.warning { "needs " (count(*lacking as u64, "more approval")) } }
+            @match self.lacking() {
+                _ if self.records().is_empty() => { span.badge { "its events were erased" } }
+                0 => { span.badge.good { "approved" } }
+                _ if !self.standing.is_requester_in_force => { span.badge { "void: the requester's key has ended" } }
+                lacking => { span.badge.warning { "needs " (count(lacking as u64, "more approval")) } }
             }
         }
     }
 
     /// The request, its first events, and the means to approve it.
-    fn in_full(&self, explorer: &Explorer, most_events: usize, link: impl Fn(EventIndex) -> String) -> Markup {
+    fn in_full(&self, explorer: &Explorer, most_events: usize) -> Result<Markup> {
         let Release { index, requester, time, request, approved_by, .. } = &self.release;
-        let (events, indexes) = (request.events.len(), request.events.iter().map(|(index, _)| index.0));
-        let listed =
-            html! { @for record in self.records.iter().take(most_events) { (rows::row(record, &link(record.index))) } };
-        html! {
+        let indexes = request.events.iter().map(|(index, _)| index.0);
+        let events = self.records().len();
+        let erased = request.events.len() - events;
+        let listed = html! { @for record in self.records().iter().take(most_events) { (rows::row(record)) } };
+        Ok(html! {
             article.request aria-label={ "Request " (index.0) } {
                 h3 { a href=(request_link(*index)) { "Request " (index.0) } (self.badge()) }
                 dl.facts {
                     (fact("Requester", html! { (requester) ", at " (html::time(*time)) " UTC" }))
                     (fact("Reason", html::text(&request.reason)))
-                    (fact("Asks for", history::spans(&inclusion::ranges(indexes))))
-                    @for custodians in self.lacking.keys() { (fact("Takes", custodians)) }
+                    (fact("Asks for", spans(&inclusion::ranges(indexes))))
+                    @if erased > 0 { (fact("Erased since", count(erased as u64, "event"))) }
+                    @for lacking in &self.standing.lacking { (fact("Takes", holders(&lacking.custodians))) }
                     (fact("Approved by", if approved_by.is_empty() { "nobody yet".into() } else { list(approved_by) }))
                 }
                 div.events { (html::table("Requested events", &rows::COLUMNS, listed)) }
-                @if self.records.len() > most_events {
+                @if events > most_events {
                     p {
                         a href=(request_link(*index)) {
                             "See all " (count(events as u64, "event")) " before you approve"
                         }
                     }
                 }
-                @for custodian in explorer.custodians.keys().filter(|name| !approved_by.contains(name)) {
-                    @let approval = Form::default().with("index", index).with("custodian", custodian);
-                    @let consent = html! {
-                        "Release the share of " strong { (custodian) }
-                        " in " (count(events as u64, "event")) " to " (requester) ". This cannot be taken back."
-                    };
-                    form.approve data-lane data-ask=(approval.request("approve")) {
-                        (checkbox(consent, "confirmed", "1", false))
-                        button.primary type="submit" { "Approve as " (custodian) }
+                @for (name, custodian) in &explorer.custodians {
+                    @match custodian.approvable(&self.release) {
+                        Ok(Approvable::Yes) => { (self.approval_form(name)) }
+                        Ok(Approvable::Already(_)) => {}
+                        Err(Error::Denied(why)) => { p.muted { (name) " cannot approve it: " (html::text(&why)) "." } }
+                        Err(error) => { (Err::<Markup, _>(error)?) }
                     }
                 }
+            }
+        })
+    }
+
+    fn approval_form(&self, custodian: &str) -> Markup {
+        let approval = Form::default().with("index", self.release.index).with("custodian", custodian);
+        let consent = html! {
+            "Release the share of " strong { (custodian) } " in " (count(self.records().len() as u64, "event"))
+            " to " (self.release.requester) ". This cannot be taken back."
+        };
+        html! {
+            form.approve data-lane data-once data-ask=(approval.request("approve")) {
+                (checkbox(consent, "confirmed", "1", false))
+                span.working role="status" data-while="running" { "Approving…" }
+                button.primary type="submit" { "Approve as " (custodian) }
             }
         }
     }
@@ -146,17 +150,17 @@ pub fn awaiting() -> Markup {
 }
 
 pub fn requests(explorer: &Explorer, _: &Form, screen: &Screen) -> Result<()> {
-    let (grants, mut open, mut others) = (grants(explorer)?, 0, Vec::new());
+    let (grants, mut open, mut others) = (explorer.reader.grants()?, 0, Vec::new());
     for release in explorer.reader.releases()?.into_iter().rev() {
         screen.wanted()?;
         let index = release.index;
-        match Standing::of(explorer, release, &grants) {
-            Ok(standing) => {
-                open += usize::from(standing.is_open());
-                if standing.is_open() && open <= SHOWN_REQUESTS {
-                    screen.append("open-requests", standing.in_full(explorer, SHOWN_EVENTS, event_link))?;
+        match Case::of(explorer, release, &grants) {
+            Ok(case) => {
+                open += usize::from(case.is_open());
+                if case.is_open() && open <= SHOWN_REQUESTS {
+                    screen.append("open-requests", case.in_full(explorer, SHOWN_EVENTS)?)?;
                 } else {
-                    others.push(standing.in_short());
+                    others.push(case.in_short());
                 }
             }
             // One false request must not hide the others.
@@ -184,16 +188,7 @@ pub fn requests(explorer: &Explorer, _: &Form, screen: &Screen) -> Result<()> {
 
 pub fn view(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
     let index: EventIndex = form.required("index")?;
-    let mut standing = Standing::of(explorer, explorer.reader.release(index)?, &grants(explorer)?)?;
-    let released = match explorer.reader.finish(&standing.release) {
-        Err(Error::Denied(_)) => None,
-        released => Some(released?),
-    };
-    let (outcome, is_requester) = (released.as_ref().map(outcome), released.is_some());
-    if let Some(released) = released {
-        standing.records = released.records;
-    }
-    let link = |event| if is_requester { format!("{}&request={index}", event_link(event)) } else { event_link(event) };
+    let case = Case::of(explorer, explorer.reader.release(index)?, &explorer.reader.grants()?)?;
     screen.page(html! {
         header.title {
             div {
@@ -202,8 +197,8 @@ pub fn view(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
             }
             div.actions { (share(explorer, &Form::default().with("index", index), "request")) }
         }
-        @if let Some(outcome) = outcome { (outcome) }
-        div.card { (standing.in_full(explorer, usize::MAX, link)) }
+        @if let Some(released) = &case.released { (outcome(released)) }
+        div.card { (case.in_full(explorer, usize::MAX)?) }
     })
 }
 
@@ -224,29 +219,45 @@ fn outcome(released: &Released) -> Markup {
 }
 
 /// The form with which a reader asks for an event, if custodians guard some of it.
-pub fn request_form(explorer: &Explorer, governance: &Governance, record: &Record) -> Markup {
+pub fn request_form(explorer: &Explorer, governance: &Governance, record: &Record) -> Result<Markup> {
     let origin = &record.source.header.origin;
     let is_guarded = |field| {
         let version = governance.policy_version(origin.policy).filter(|_| origin.kind == EntryKind::User);
         version.and_then(|version| version.threshold(origin.layout.compartment(field)?)).is_some()
     };
+    if explorer.keys.readers.is_empty() || !record.hidden.iter().any(is_guarded) {
+        return Ok(html! {});
+    }
     let form = html! {
-        form.asking data-lane data-ask=(Form::default().with("index", record.index).request("request")) {
+        @for earlier in own_requests(explorer, record.index)? {
+            p { "You asked in " a href=(request_link(earlier.index)) { "request " (earlier.index.0) } ", which is waiting." }
+        }
+        form.asking data-lane data-once data-ask=(Form::default().with("index", record.index).request("request")) {
             label.field { span { "Reason" } textarea name="reason" rows="2" required {} }
             p.muted { "The request and its reason stay on the chain, in the clear, for good." }
             button type="submit" { "Ask the custodians" }
+            span.working role="status" data-while="running" { "Asking…" }
         }
     };
-    html! {
-        @if !explorer.keys.readers.is_empty() && record.hidden.iter().any(is_guarded) {
-            (html::card("Request a release", form))
-        }
-    }
+    Ok(html::card("Request a release", form))
+}
+
+/// The requests for an event that were made with a key that is at hand, and in force.
+fn own_requests(explorer: &Explorer, event: EventIndex) -> Result<Vec<Release>> {
+    let mut releases = explorer.reader.own_releases()?;
+    releases.retain(|release| release.request.events.iter().any(|(index, _)| *index == event));
+    Ok(releases)
 }
 
 pub fn request(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
-    let receipt = explorer.reader.request(&[form.required("index")?], &form.required::<String>("reason")?)?;
-    go_to(receipt.index(), screen)
+    let event = form.required("index")?;
+    let reason: String = form.required("reason")?;
+    let _writing = explorer.writing.lock();
+    let request = match own_requests(explorer, event)?.iter().find(|earlier| earlier.request.reason == reason) {
+        Some(earlier) => earlier.index,
+        None => explorer.reader.request(&[event], &reason)?.index(),
+    };
+    go_to(request, screen)
 }
 
 pub fn approve(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
@@ -257,7 +268,11 @@ pub fn approve(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> 
     if !form.has("confirmed") {
         return Err(Error::Input("tick the box first, since an approval cannot be taken back".into()));
     }
-    custodian.approve(&custodian.release(index)?)?;
+    let _writing = explorer.writing.lock();
+    let release = custodian.release(index)?;
+    if custodian.approvable(&release)? == Approvable::Yes {
+        custodian.approve(&release)?;
+    }
     go_to(index, screen)
 }
 

@@ -1,41 +1,31 @@
 //! The view of one entry: its fields and who can read them, its writer, and why it can be believed.
 
 use maud::{Markup, html};
-use moloch_core::{EntryKind, Error, EventIndex, Field, Filter, Governance, Record, Result, Shown, View};
+use moloch_core::{EntryKind, EventIndex, Field, Filter, Governance, Grants, Record, Result, Shown, Statement, View};
 
-use super::{custody, fields, file_button, path, share};
+use super::{custody, erasures, fields, file_button, path, share};
 use crate::{
     explorer::{
         Explorer,
+        downloads::Shows,
         form::{Form, event_link, search_link},
         html::{self, Tone, fact, number},
         screen::Screen,
     },
     render,
-    words::{count, policy::openers},
+    words::{
+        count,
+        order::describe,
+        policy::{holders, openers},
+    },
 };
-
-/// The event at an index, opened also by the release that the form names.
-fn shown(explorer: &Explorer, form: &Form, index: EventIndex) -> Result<Shown> {
-    let reader = &explorer.reader;
-    let Some(request) = form.parsed("request")? else { return reader.show(index) };
-    let released = reader.finish(&reader.release(request)?)?.records.into_iter().find(|record| record.index == index);
-    released.map_or_else(|| reader.show(index), |record| Ok(Shown::Event(record.into())))
-}
-
-pub fn record(explorer: &Explorer, form: &Form, index: EventIndex) -> Result<Record> {
-    match shown(explorer, form, index)? {
-        Shown::Event(record) => Ok(*record),
-        Shown::Erased { .. } => Err(Error::Input(format!("event {index} was erased"))),
-    }
-}
 
 pub fn view(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
     let (index, client): (EventIndex, _) = (form.required("index")?, explorer.client());
     let view = client.sync()?;
     let (entries, path) = client.entries(&view, index.span(1))?;
     let (entry, here) = (entries[0], Form::default().with("index", index));
-    let shown = (entry.kind != EntryKind::BlockHeader).then(|| shown(explorer, form, index));
+    let shown = (entry.kind != EntryKind::BlockHeader).then(|| explorer.reader.show(index));
     // An event that was read just now may name an act that is newer than `view`.
     let governance = &client.view().governance;
     let body = match &shown {
@@ -44,9 +34,7 @@ pub fn view(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
             "This entry ends a block",
             html! { p { "A block's header has an index of its own, which is why the indexes of events have gaps." } },
         ),
-        Some(Ok(Shown::Event(record))) => {
-            details(explorer, governance, form, record, verification(&view, Some(record)))
-        }
+        Some(Ok(Shown::Event(record))) => details(explorer, &view, governance, record)?,
         Some(Ok(Shown::Erased { order, .. })) => erased(governance, *order),
         Some(Err(error)) => html::fault(error),
     };
@@ -108,9 +96,13 @@ fn erased(governance: &Governance, act: u64) -> Markup {
     html::notice(Tone::Warning, "This event was erased", why)
 }
 
-fn details(explorer: &Explorer, governance: &Governance, form: &Form, record: &Record, verification: Markup) -> Markup {
+fn details(explorer: &Explorer, view: &View, governance: &Governance, record: &Record) -> Result<Markup> {
     let (source, origin) = (&record.source, &record.source.header.origin);
     let system = origin.kind == EntryKind::System;
+    // A damaged grant must not keep the event from being read.
+    let grants = (origin.layout.compartments() > 0).then(|| explorer.reader.grants().ok()).flatten();
+    let audience = |field| audience(governance, grants.as_ref(), record, field);
+    let shows = Shows { indexes: record.index.span(1), acts: view.governance.act_count() };
     let rows = html! {
         @for line in fields::lines(record) {
             tr {
@@ -121,7 +113,7 @@ fn details(explorer: &Explorer, governance: &Governance, form: &Form, record: &R
                         a.same href=(link) { span.offscreen { "Find events with this " (line.name) } }
                     }
                 }
-                td { (audience(governance, record, line.field)) }
+                td { (audience(line.field)) }
             }
         }
     };
@@ -144,34 +136,40 @@ fn details(explorer: &Explorer, governance: &Governance, form: &Form, record: &R
             (fact("Bundle", html! { (count(source.header.count.into(), "event")) " under one signature" }))
         }
     };
-    html! {
+    Ok(html! {
+        (erasures::watch("page", &shows))
         @if record.malformed { (html::notice(Tone::Bad, "This event is malformed", malformed)) }
         div.columns {
             div {
                 (html::card("Fields", html! {
                     div.fields-table { (html::table("Fields", &["Field", "Value", "Who can read it"], rows)) }
                 }))
-                (source_record(governance, form, record))
+                (source_record(record, audience(Field::Metadata)))
             }
             div {
-                (custody::request_form(explorer, governance, record))
-                (verification)
+                (custody::request_form(explorer, governance, record)?)
+                (verification(view, Some(record)))
                 (html::card(if system { "Signer" } else { "Writer" }, writer))
             }
         }
-    }
+    })
 }
 
-fn source_record(governance: &Governance, form: &Form, record: &Record) -> Markup {
+fn source_record(record: &Record, audience: Markup) -> Markup {
     if let Some(statement) = record.statement() {
-        return html::card("Statement", fields::metadata(render::statement_json(&statement).to_string().as_bytes()));
+        let whole = html! {
+            @if let Statement::Act(act) = &statement { (html::lines(describe(&act.change))) }
+            (fields::metadata(render::statement_json(&statement).to_string().as_bytes()))
+        };
+        return html::card("Statement", whole);
     }
+    let download = file_button("Download", &Form::default().with("index", record.index));
     html! {
         section.card aria-label="Source record" {
             header {
                 h2 { "Source record" }
-                (audience(governance, record, Field::Metadata))
-                @if record.metadata.as_ref().is_some_and(|bytes| !bytes.is_empty()) { (file_button("Download", form)) }
+                (audience)
+                @if record.metadata.as_ref().is_some_and(|bytes| !bytes.is_empty()) { (download) }
             }
             @match &record.metadata {
                 Some(bytes) => { (fields::metadata(bytes)) }
@@ -181,16 +179,22 @@ fn source_record(governance: &Governance, form: &Form, record: &Record) -> Marku
     }
 }
 
-/// To whom a field was sealed when the event was written.
-fn audience(governance: &Governance, record: &Record, field: Field) -> Markup {
+/// To whom a field was sealed when the event was written, and who has been given it since.
+fn audience(governance: &Governance, grants: Option<&Grants>, record: &Record, field: Field) -> Markup {
     let origin = &record.source.header.origin;
     let Some((version, compartment)) = governance.policy_version(origin.policy).zip(origin.layout.compartment(field))
     else {
         return html! { span.audience { "Public" } };
     };
+    let is_open = !record.hidden.contains(field);
     html! {
-        span.audience.closed.opened[!record.hidden.contains(field)] {
-            "Sealed to " (openers(governance, version, compartment))
+        span.audience.closed.opened[is_open] {
+            "Sealed to "
+            @match grants {
+                Some(grants) => { (holders(&grants.audience(origin, compartment))) }
+                None => { (openers(governance, version, compartment)) ". The grants since cannot be read" }
+            }
+            @if is_open && version.threshold(compartment).is_some() { ". Released to you" }
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Downloads: a search's matches, in the forms of `moloch query`, and the small files that an auditor needs.
 
 use maud::{Markup, html};
-use moloch_core::{Error, EventIndex, Query, Record, Result};
+use moloch_core::{Error, EventIndex, Query, Record, Result, Shown};
 
-use super::{event, progress};
+use super::progress;
 use crate::{
     explorer::{
         Explorer, burst,
-        downloads::File,
+        downloads::{File, Shows},
         form::Form,
         html::{self, Tone},
         screen::{Pipe, Screen},
@@ -26,6 +26,7 @@ fn save(explorer: &Explorer, screen: &Screen, name: &str, file: File) -> Result<
 
 pub fn file(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
     let client = explorer.client();
+    let mut shows = Shows { indexes: 0..0, acts: client.view().governance.act_count() };
     let (name, bytes): (String, Vec<u8>) = match form.get("name") {
         Some("trust") => ("trust.toml".into(), client.trust().to_text().into()),
         Some("checkpoint") => {
@@ -35,17 +36,20 @@ pub fn file(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
         _ => {
             let index: EventIndex = form.required("index")?;
             let sealed = || Error::Denied(format!("the keys at hand cannot open the metadata of event {index}"));
-            let record = event::record(explorer, form, index)?;
+            let Shown::Event(record) = explorer.reader.show(index)? else {
+                return Err(Error::Input(format!("event {index} was erased")));
+            };
+            shows.indexes = index.span(1);
             (format!("event-{index}.record"), record.content.metadata.ok_or_else(sealed)?)
         }
     };
-    save(explorer, screen, &name, File::Whole(bytes.into()))
+    save(explorer, screen, &name, File::Whole(bytes.into(), shows))
 }
 
 /// Streams the matches to a download, which goes on if the reader moves to another view.
 pub fn events(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
     let filter = form.filter()?;
-    let (mut query, is_csv) = (explorer.reader.query(&filter)?, form.get("format") == Some("csv"));
+    let (mut query, is_csv) = (explorer.reader.query(&filter)?.partial(), form.get("format") == Some("csv"));
     let stretch = filter.stretch(query.view().checkpoint.size());
     let (pipe, body) = Pipe::new(&explorer.front);
     save(explorer, screen, if is_csv { "events.csv" } else { "events.jsonl" }, File::Stream(body))?;

@@ -55,30 +55,38 @@ pub fn lines(event: &Content) -> Vec<Line> {
         .collect()
 }
 
-/// Metadata: JSON laid out, other text as it is, and other bytes in base64.
+/// Metadata: JSON laid out, binary data in base64, and other text as it is.
 pub fn metadata(bytes: &[u8]) -> Markup {
-    let (text, form) = match str::from_utf8(bytes) {
-        _ if bytes.is_empty() => return html! { p.muted { "This event has none." } },
-        Ok(text) if serde_json::from_str::<&RawValue>(text).is_ok() => (indented(text), "JSON, laid out here"),
-        Ok(text) => (text.to_owned(), "text"),
-        Err(_) => (BASE64_STANDARD.encode(bytes), "binary, in base64 here"),
+    if bytes.is_empty() {
+        return html! { p.muted { "This event has none." } };
+    }
+    let start = &bytes[..bytes.len().min(SHOWN_BYTES)];
+    let (shown, form) = match str::from_utf8(bytes) {
+        Ok(text) => {
+            let start = &text[..text.floor_char_boundary(SHOWN_BYTES)];
+            match serde_json::from_str::<&RawValue>(text) {
+                Ok(_) => (html::lines(indented(start)), "JSON, laid out here"),
+                Err(_) => (html::lines(start), "text"),
+            }
+        }
+        Err(_) if start.contains(&0) => (html::lines(BASE64_STANDARD.encode(start)), "binary, in base64 here"),
+        Err(_) => (html::lines(start), "text that is not all UTF-8"),
     };
-    let shown = &text[..text.floor_char_boundary(SHOWN_BYTES)];
     html! {
-        div.source tabindex="0" role="region" aria-label="Metadata" { (html::lines(shown)) }
+        div.source tabindex="0" role="region" aria-label="Metadata" { (shown) }
         p.muted {
             (number(bytes.len() as u64)) " bytes of " (form) "."
-            @if shown.len() < text.len() { " Only the start is shown." }
+            @if start.len() < bytes.len() { " Only the start is shown." }
         }
     }
 }
 
-/// Valid JSON, with only its white space changed. Parsing it would reorder members, drop repeats and round numbers.
+/// The start of valid JSON, with only its white space changed. Parsing it would reorder members, drop repeats and round numbers.
 fn indented(json: &str) -> String {
     let (mut out, mut depth, mut in_string, mut escaped) = (String::new(), 0, false, false);
     let new_line = |out: &mut String, depth: usize| out.extend(["\n", &"  ".repeat(depth.min(MAX_INDENT))]);
     let mut letters = json.chars();
-    while let Some(letter) = letters.next().filter(|_| out.len() <= SHOWN_BYTES) {
+    while let Some(letter) = letters.next() {
         match letter {
             _ if in_string => {
                 (in_string, escaped) = (escaped || letter != '"', !escaped && letter == '\\');

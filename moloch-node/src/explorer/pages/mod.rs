@@ -1,15 +1,17 @@
 //! The views, which fill the page, and the parts, which a view's buttons ask for.
 //!
 //! An element with `data-lane` has at most one request under way. Within it, `data-ask` on a button or a form starts
-//! one, `data-load` starts one at once, `data-stop` ends it, and `data-while` shows a thing only while the lane is
-//! `running`, or `idle`. A form with `data-go` leads to a view. `assets/main.js` gives these their meaning.
+//! one, `data-load` starts one at once, `data-poll` starts one every few seconds, `data-stop` ends it, and `data-while`
+//! shows a thing only while the lane is `running`, or `idle`. A form with `data-once` takes no second press while its
+//! request runs, and one with `data-go` leads to a view. A control with `data-after-search` first runs a search that was
+//! typed and not sent. `assets/main.js` gives these their meaning.
 
 mod chain;
 mod custody;
+mod erasures;
 mod event;
 mod export;
 mod fields;
-mod gaps;
 mod path;
 mod proof_form;
 mod prove;
@@ -31,7 +33,7 @@ use crate::words::list;
 
 type Page = fn(&Explorer, &Form, &Screen) -> Result<()>;
 
-pub const ALL: [(&str, Page); 16] = [
+pub const ALL: [(&str, Page); 17] = [
     ("/views/events", search::view),
     ("/views/event", event::view),
     ("/views/prove", proof_form::view),
@@ -45,6 +47,7 @@ pub const ALL: [(&str, Page); 16] = [
     ("/parts/export", export::events),
     ("/parts/file", export::file),
     ("/parts/proof", prove::make),
+    ("/parts/erasures", erasures::check),
     ("/parts/requests", custody::requests),
     ("/parts/request", custody::request),
     ("/parts/approve", custody::approve),
@@ -79,8 +82,9 @@ pub fn check_chain(explorer: &Explorer, form: &Form) -> Result<()> {
 
 /// The button that copies a view's link, which holds no token.
 fn share(explorer: &Explorer, form: &Form, view: &str) -> Markup {
+    let link = form.with("chain", chain_tag(explorer)).link(view);
     html! {
-        button.icon.link type="button" data-copy=(form.with("chain", chain_tag(explorer)).link(view)) { "Copy link" }
+        button.icon.link #share type="button" data-after-search data-copy=(link) { "Copy link" }
     }
 }
 

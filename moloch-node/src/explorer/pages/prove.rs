@@ -8,17 +8,20 @@ use moloch_core::{
     proof::{self, Claim, Plan, Reveal, Selection, Survey},
 };
 
-use super::{file_button, progress, verify};
+use super::{erasures, file_button, progress, verify};
 use crate::{
     explorer::{
         Explorer, burst,
-        downloads::File,
+        downloads::{File, Shows},
         form::Form,
         html::{self, Tone, number},
         screen::Screen,
     },
     typed,
-    words::{count, proof::disclosures},
+    words::{
+        count,
+        proof::{disclosures, history_disclosed},
+    },
 };
 
 /// The explorer holds a proof in memory, and all that it shows. The commands stream theirs.
@@ -36,7 +39,9 @@ pub fn make(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
         Selection::Event(index) => (format!("event-{index}.proof"), false),
         _ => ("evidence.proof".into(), form.has("complete")),
     };
+    let acts = explorer.client().sync()?.governance.act_count();
     let survey = plan.survey(&explorer.reader)?;
+    let shows = Shows { indexes: survey.indexes(), acts };
     if survey.unopened > 0 && !is_complete && !form.has("partial") {
         let events = count(survey.unopened, "event");
         return Err(Error::Denied(format!("they cannot test the search on {events}: choose to leave those out")));
@@ -50,8 +55,9 @@ pub fn make(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
     let bytes = survey.write(Bounded { bytes: Vec::new(), screen }, report)?.bytes;
     let (trust, size) = (explorer.client().trust(), indicatif::DecimalBytes(bytes.len() as u64));
     let proven = proof::verify(&bytes[..], trust)?;
-    let address = explorer.downloads.offer(&name, File::Whole(bytes.into()));
+    let address = explorer.downloads.offer(&name, File::Whole(bytes.into(), shows.clone()));
     let made = html! {
+        (erasures::watch("proof", &shows))
         (cautions)
         section.card {
             header { h2 { (name) } span.muted { (size.to_string()) } }
@@ -59,7 +65,7 @@ pub fn make(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
                 a.button.primary.icon.download href=(address) download { "Download the proof" }
                 (file_button("Trust file", &Form::default().with("name", "trust")))
             }
-            pre.command { "moloch verify " (name) " --trust trust.toml" }
+            pre.command { "moloch verify " (name) " --trust trust.toml" @if !proven.unopened.is_empty() { " --partial" } }
         }
         h2.heading { "What the auditor will see" }
         (verify::proven(&proven, trust))
@@ -111,7 +117,7 @@ fn check_size(explorer: &Explorer, selection: &Selection, screen: &Screen) -> Re
 }
 
 fn has_more_than(explorer: &Explorer, filter: &Filter, most: u64, screen: &Screen) -> Result<bool> {
-    let (mut query, mut found) = (explorer.reader.query(filter)?.limit(most + 1), 0);
+    let (mut query, mut found) = (explorer.reader.query(filter)?.partial().limit(most + 1), 0);
     loop {
         screen.wanted()?;
         let left = burst(&mut query, |record| record.map(|_| found += 1))?;
@@ -135,6 +141,9 @@ fn cautions(survey: &Survey, is_complete: bool) -> Markup {
             (html::notice(tone, title, html! { p { (lead) } ul { @for item in &items { li { (html::text(item)) } } } }))
         } @else if survey.unopened > 0 {
             (warning("Events are left out", format!("the keys at hand cannot test {unopened}")))
+        }
+        @if let Some(history) = history_disclosed(survey) {
+            (warning("This file carries the admins' history", history))
         }
         @if survey.unwitnessed() > 0 {
             (warning("It ends at the newest witnessed checkpoint", format!("the log has {later} after that")))

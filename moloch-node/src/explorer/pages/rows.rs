@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use moloch_core::{Content, Field, Record};
 
-use crate::explorer::html;
+use crate::explorer::{form::event_link, html};
 
 pub const COLUMNS: [&str; 6] = ["Index", "Time (UTC)", "Type", "Actor", "Resource", "Outcome"];
 /// The rest of a value is on its event's page.
@@ -21,11 +21,11 @@ pub fn awaiting() -> Markup {
     }
 }
 
-pub fn row(record: &Record, link: &str) -> Markup {
+pub fn row(record: &Record) -> Markup {
     html! {
-        tr {
+        tr data-index=(record.index.0) {
             td {
-                a.row href=(link) aria-label={ "Event " (record.index.0) } { (record.index.0) }
+                a.row href=(event_link(record.index)) aria-label={ "Event " (record.index.0) } { (record.index.0) }
                 @if record.malformed { " " span.badge.bad { "malformed" } }
             }
             @for field in Field::SCALARS {

@@ -23,14 +23,14 @@ pub fn checkbox(label: impl maud::Render, name: &str, value: &str, checked: bool
 
 pub fn form(form: &Form) -> Markup {
     let field = |label, name, hint| input(label, name, form.get(name), hint);
-    let timeless = form.without("since").without("until").without("from");
+    let timeless = form.without("since").without("until").without("from").without("to");
     let period = |since: Option<&str>, name: &str| {
         let link = since.map_or(timeless.clone(), |since| timeless.with("since", since)).link("events");
         let is_current = form.get("since") == since && !form.has("until");
-        html! { a href=(link) aria-current=[is_current.then_some("true")] { (name) } }
+        html! { a href=(link) data-period=(since.unwrap_or_default()) aria-current=[is_current.then_some("true")] { (name) } }
     };
     html! {
-        form.card.filters role="search" aria-label="Filters" data-go="events" {
+        form.card.filters #filters role="search" aria-label="Filters" data-go="events" {
             div.fields {
                 (field("Text", "grep", "Anywhere in the event"))
                 (field("Type", "type", "Any"))

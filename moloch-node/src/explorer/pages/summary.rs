@@ -14,13 +14,14 @@ use maud::{Markup, html};
 use moloch_core::{EventIndex, Filter, Reader, Result, Statement, View};
 use parking_lot::Mutex;
 
-use super::{gaps::Gaps, progress, stop_button};
+use super::{progress, stop_button};
 use crate::{
     explorer::{
         Explorer, burst,
         census::Total,
         charts,
         form::{Form, search_link},
+        gaps::Gaps,
         html::{self, number},
         screen::Screen,
         tally::Tally,
@@ -59,7 +60,6 @@ impl Summaries {
 }
 
 pub fn awaiting(filter: &Filter) -> Markup {
-    let start = Form::of(filter).request("summary");
     html! {
         section.card #summary aria-label="Summary" data-lane {
             header {
@@ -67,11 +67,24 @@ pub fn awaiting(filter: &Filter) -> Markup {
                     h2.muted data-while="idle" { "Matches are not counted yet" }
                     h2.muted data-while="running" aria-live="off" { "Counting…" }
                 }
-                div #counting { button.small #count type="button" data-ask=(start) data-while="idle" { "Count" } }
+                div #counting { (count_button(filter)) }
             }
             div #histogram {}
         }
     }
+}
+
+fn count_button(filter: &Filter) -> Markup {
+    let start = Form::of(filter).request("summary");
+    html! { button.small #count type="button" data-ask=(start) data-while="idle" { "Count" } }
+}
+
+/// Takes the summary off the page, and has it counted again.
+pub fn start_again(filter: &Filter, screen: &Screen) -> Result<()> {
+    screen.fill("histogram", html! {})?;
+    screen.fill("top", html! {})?;
+    screen.fill("counting", count_button(filter))?;
+    screen.press("count")
 }
 
 pub fn count_on(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
@@ -103,16 +116,19 @@ pub fn count_on(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()>
 }
 
 impl Summary {
-    /// An erasure takes away events that were counted, a repair brings some back, and a grant opens some.
+    /// An erasure takes away events that were counted, a repair brings some back, and a grant or a release opens some.
     fn forget_if_outdated(&mut self, reader: &Reader, view: &View, stretch: &Range<u64>) -> Result<()> {
         let now = (view.checkpoint.size().0, view.governance.erasures().count());
         let after = self.seen.0.checked_sub(1).map(EventIndex);
-        let grants = Filter { kind: Some(Statement::GRANT.into()), system: true, after, ..Filter::default() };
-        let is_granted = || reader.query(&grants)?.limit(1).next().transpose().map(|grant| grant.is_some());
+        let has_new = |kind: &str| {
+            let statements = Filter { kind: Some(kind.into()), system: true, after, ..Filter::default() };
+            reader.query(&statements)?.limit(1).try_count().map(|found| found > 0)
+        };
         if self.covered.is_empty()
             || self.seen.1 != now.1
             || self.gaps.is_damaged() && self.covers(stretch)
-            || is_granted()?
+            || has_new(Statement::GRANT)?
+            || has_new(Statement::APPROVAL)?
         {
             *self = Summary { covered: stretch.end..stretch.end, ..Summary::default() };
         }
@@ -133,7 +149,7 @@ impl Summary {
         let wanted =
             if forward { self.covered.end.max(stretch.start)..stretch.end } else { stretch.start..self.covered.start };
         let (after, before) = (wanted.start.checked_sub(1).map(EventIndex), Some(EventIndex(wanted.end)));
-        let query = reader.query(&Filter { after, before, ..filter.clone() })?;
+        let query = reader.query(&Filter { after, before, ..filter.clone() })?.partial();
         let mut query = if forward { query } else { query.newest_first() };
         let left = burst(&mut query, |record| {
             if let Some(record) = self.gaps.unless_damaged(record) {

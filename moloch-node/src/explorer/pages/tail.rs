@@ -3,24 +3,20 @@
 use std::{thread, time::Duration};
 
 use maud::{Markup, html};
-use moloch_core::{Error, EventIndex, Filter, LogSize, Result};
+use moloch_core::{Error, EventIndex, Filter, Governance, LogSize, Result};
 
-use super::{gaps::Gaps, rows, search::PAGE_EVENTS, stop_button, summary};
-use crate::explorer::{
-    Explorer, burst,
-    form::{Form, event_link},
-    screen::Screen,
-};
+use super::{rows, stop_button, summary};
+use crate::explorer::{Explorer, burst, form::Form, gaps::Gaps, listing::PAGE_EVENTS, screen::Screen};
 
 /// How long it waits for the log to grow before it looks whether it is still wanted.
 const WAIT: Duration = Duration::from_secs(2);
 /// The rest between two rounds, so that a busy chain stays readable.
 const REST: Duration = Duration::from_millis(500);
 
-pub fn controls(filter: &Filter, size: LogSize) -> Markup {
+pub fn controls(filter: &Filter, size: LogSize, acts: u64) -> Markup {
     html! {
         form data-ask=(Form::of(filter).request("tail")) {
-            span #tail-state { (state(size, "Live")) }
+            span #tail-state { (state(size, acts, "Live")) }
             button.small.icon.play type="submit" data-while="idle" { "Start live tail" }
             (stop_button("Stop live tail"))
         }
@@ -28,20 +24,30 @@ pub fn controls(filter: &Filter, size: LogSize) -> Markup {
 }
 
 /// Holds where the tail has got to, so that it starts again from there.
-fn state(seen: LogSize, words: &str) -> Markup {
-    html! { input type="hidden" name="seen" value=(seen.0); span.live data-while="running" { (words) } }
+fn state(seen: LogSize, acts: u64, words: &str) -> Markup {
+    html! {
+        input type="hidden" name="seen" value=(seen.0);
+        input type="hidden" name="acts" value=(acts);
+        span.live data-while="running" { (words) }
+    }
 }
 
 pub fn follow(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
-    let mut tail =
-        Tail { explorer, screen, filter: form.filter()?, seen: form.required("seen")?, gaps: Gaps::default() };
+    let mut tail = Tail {
+        explorer,
+        screen,
+        filter: form.filter()?,
+        seen: form.required("seen")?,
+        acts: form.required("acts")?,
+        gaps: Gaps::default(),
+    };
     loop {
         let words = match tail.round() {
             // A tail outlasts a restart of its node.
             Err(Error::Unavailable(_)) => "The node does not answer. Trying again…",
             outcome => outcome.map(|()| "Live")?,
         };
-        screen.fill("tail-state", state(tail.seen, words))?;
+        screen.fill("tail-state", state(tail.seen, tail.acts, words))?;
         thread::sleep(REST);
     }
 }
@@ -51,6 +57,8 @@ struct Tail<'a> {
     screen: &'a Screen,
     filter: Filter,
     seen: LogSize,
+    /// The page shows nothing that an act before this one has erased.
+    acts: u64,
     gaps: Gaps,
 }
 
@@ -62,9 +70,9 @@ impl Tail<'_> {
         }
         let after = self.filter.after.max(self.seen.0.checked_sub(1).map(EventIndex));
         let news = Filter { after, ..self.filter.clone() };
-        let mut query = self.explorer.reader.query(&news)?.newest_first().limit(PAGE_EVENTS + 1);
+        let mut query = self.explorer.reader.query(&news)?.partial().newest_first().limit(PAGE_EVENTS as u64 + 1);
         let mut records = Vec::new();
-        while records.len() as u64 <= PAGE_EVENTS {
+        while records.len() <= PAGE_EVENTS {
             self.screen.wanted()?;
             let left = burst(&mut query, |record| {
                 records.extend(self.gaps.unless_damaged(record));
@@ -74,12 +82,14 @@ impl Tail<'_> {
                 break;
             }
         }
-        let skipped = (records.len() as u64 > PAGE_EVENTS).then(|| records.pop()).flatten();
+        let skipped = (records.len() > PAGE_EVENTS).then(|| records.pop()).flatten();
         self.seen = query.view().checkpoint.size();
         self.gaps.untested += query.untested();
-        if !records.is_empty() || !self.gaps.is_empty() {
+        self.screen.fill("tail-gaps", self.gaps.notices())?;
+        self.take_down_erased(&query.view().governance)?;
+        if !records.is_empty() {
             let rows = html! {
-                @for record in &records { (rows::row(record, &event_link(record.index))) }
+                @for record in &records { (rows::row(record)) }
                 @if let Some(newest) = skipped {
                     @let between = Form::of(&Filter { before: Some(newest.index.plus(1)), ..news });
                     tr.gap { td colspan=(rows::COLUMNS.len()) {
@@ -92,11 +102,21 @@ impl Tail<'_> {
                     span { "The tail keeps its newest rows, and the summary is as it was before." }
                     button.small type="button" data-reload { "Search again" }
                 }
-                (self.gaps.notices())
             };
             self.screen.prepend("rows", rows)?;
             self.screen.fill("ending", ending)?;
         }
         summary::total(self.explorer, &Form::default(), self.screen)
+    }
+
+    fn take_down_erased(&mut self, governance: &Governance) -> Result<()> {
+        let orders = governance.erasures().filter(|(act, _)| *act >= self.acts);
+        let erased: Vec<_> = orders.flat_map(|(_, order)| order.ranges.iter().cloned()).collect();
+        if !erased.is_empty() {
+            self.screen.remove_rows(&erased)?;
+            summary::start_again(&self.filter, self.screen)?;
+        }
+        self.acts = governance.act_count();
+        Ok(())
     }
 }

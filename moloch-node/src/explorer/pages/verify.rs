@@ -30,17 +30,15 @@ pub fn view(explorer: &Explorer, _: &Form, screen: &Screen) -> Result<()> {
                 }
             }
         }
-        div.verifying data-lane {
+        div.verifying {
             label.drop {
-                strong { "Drop a proof here, or choose a file" }
+                strong { "Drop proofs here, or choose files" }
                 span.muted {
                     "A receipt, a proof, an evidence pack or an attestation, of up to " (MAX_PROOF_BYTES >> 20) " MiB"
                 }
-                input #upload type="file" aria-label="Proof file" data-most-bytes=(MAX_PROOF_BYTES);
+                input #upload type="file" multiple aria-label="Proof file" data-most-bytes=(MAX_PROOF_BYTES);
             }
-            p.working data-while="running" { "Checking…" }
-            h2.heading #file-name {}
-            section #verdict aria-label="Verdict" {}
+            div #verdicts {}
         }
     })
 }
@@ -71,8 +69,13 @@ pub fn upload(explorer: &Explorer, file: &[u8], screen: &Screen) -> Result<()> {
 pub fn proven(proven: &Proven, trust: &Trust) -> Markup {
     let words = html! { @for sentence in sentences(proven, trust) { (html::sentence(sentence)) } };
     let rest = proven.events.len().saturating_sub(SHOWN_EVENTS);
+    let has_gaps = !proven.unopened.is_empty() || proven.complete.is_some() && !proven.is_complete(false);
+    let (tone, title) = match has_gaps {
+        true => (Tone::Warning, "The proof is valid, but it does not account for every event"),
+        false => (Tone::Good, "The proof is valid"),
+    };
     html! {
-        (html::notice(Tone::Good, "The proof is valid", words))
+        (html::notice(tone, title, words))
         @for shown in proven.events.iter().take(SHOWN_EVENTS) { (event(shown)) }
         @if rest > 0 { p.muted { "And " (count(rest as u64, "more event")) ", which “moloch verify --json” lists." } }
     }

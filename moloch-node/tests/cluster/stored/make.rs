@@ -72,6 +72,7 @@ impl Maker {
     }
 
     fn events(&mut self, site: &Site) {
+        site.ok("admin set-policy --built-in all_public");
         for policy in ["default", "all_encrypted", "all_public"] {
             let fields = r#"--actor clerk --resource till/1 --outcome denied --attr amount:=120 --attr note=Zürich"#;
             site.ok(&format!(r#"append --type refund --policy {policy} {fields} --metadata {{"a":[1,null]}}"#));

@@ -49,7 +49,9 @@ fn copy_of(fixture: &Path) -> (Site, Expected) {
 fn check_answers(site: &Site, expected: &Expected) {
     assert!(expected.answers.len() > 20);
     for (command, then) in &expected.answers {
-        let (then, now) = (Value::from(then.clone()), Value::from(site.json(command)));
+        // The changelog's upgrade step: these complete proofs pass over an erased event.
+        let upgraded = command.replace("--complete", "--complete --allow-erased");
+        let (then, now) = (Value::from(then.clone()), Value::from(site.json(&upgraded)));
         assert!(agrees(&then, &now), "{command}\nwas {then}\n is {now}");
     }
 }

@@ -1,4 +1,4 @@
-use super::{Ui, append};
+use super::Ui;
 use crate::harness::{Site, address, rest, send};
 
 const PATHS: [&str; 7] =
@@ -83,7 +83,7 @@ fn it_listens_only_on_loopback_follows_a_link_and_stops_during_a_tail() {
     let site = Site::with_chain();
     site.fails("ui --listen 0.0.0.0:0", 2, "beyond loopback");
     site.fails("ui seven", 2, "not a link");
-    let index = append(&site, "--type login");
+    let index = site.append("--type login");
     let mut ui = Ui::start(&site, "http://127.0.0.1:1/#/events?actor=ana");
     assert!(ui.url.ends_with(&format!("{}#/events?actor=ana", ui.token)), "{}", ui.url);
     let mut tail = ui.patches("/parts/tail", b"seen=1");

@@ -1,7 +1,9 @@
 //! `moloch ui`, as the real binary: its guard and its views over HTTP, and the whole of it in Chromium.
 
 mod browser;
+mod custody;
 mod guard;
+mod paging;
 mod views;
 
 use std::{
@@ -60,7 +62,7 @@ impl Ui {
     fn ask(&self, path: &str, body: impl AsRef<[u8]>) -> Shown {
         let mut parts: Vec<(String, String)> = Vec::new();
         for (id, html) in self.patches(path, body.as_ref()) {
-            parts.retain(|(earlier, _)| *earlier != id || ["rows", "open-requests", "verdict"].contains(&&*id));
+            parts.retain(|(earlier, _)| *earlier != id || ["open-requests", "verdict"].contains(&&*id));
             parts.push((id, html));
         }
         Shown(parts.into_iter().map(|(_, html)| html).collect())
@@ -97,21 +99,4 @@ impl Shown {
         let links = self.0.split("class=\"row\" href=\"#/event?index=").skip(1);
         links.map(|rest| rest.split_once('"').unwrap().0.parse().unwrap()).collect()
     }
-}
-
-/// Lists three custodians, whose keys stay outside the home's own, and records one event that two of them release.
-fn guarded_event(site: &Site) -> u64 {
-    for name in ["legal", "security", "council"] {
-        site.ok(&format!("key new {name} --role custodian -o {name}.key"));
-        site.ok(&format!("admin add-key {name}.key.pub"));
-    }
-    let policy = "name = 'payroll'\npublic = ['time', 'type', 'resource', 'outcome']\nwriters = ['*']\n\
-        [[compartment]]\ncustodians = ['legal', 'security', 'council']\nthreshold = 2\n";
-    site.write("payroll.toml", policy);
-    site.ok("admin set-policy payroll.toml");
-    append(site, "--policy payroll --type salary.change --actor guarded-actor")
-}
-
-fn append(site: &Site, options: &str) -> u64 {
-    site.json(&format!("append {options}"))[0]["index"].as_u64().unwrap()
 }

@@ -3,7 +3,7 @@ use std::fs;
 use moloch_core::{Batch, Event, Role, Sealer, StreamId};
 use moloch_crypto::Algorithm::Ed25519;
 
-use super::{Shown, Ui, append, guarded_event};
+use super::{Shown, Ui};
 use crate::{
     harness::{Site, eventually, numbered},
     mock_witness::Witness,
@@ -14,47 +14,6 @@ fn site_with(events: u64) -> Site {
     site.write("events.jsonl", numbered(0..events));
     site.ok("import events.jsonl");
     site
-}
-
-fn indexes(site: &Site, filters: &str) -> Vec<u64> {
-    site.json(&format!("query {filters}")).iter().map(|event| event["index"].as_u64().unwrap()).collect()
-}
-
-#[test]
-fn pages_list_what_query_does_in_either_order() {
-    let site = site_with(120);
-    site.ok("append --type other --actor bob --resource door --outcome denied --attr n=7 --time 2020-01-01T00:00:00Z");
-    let ui = Ui::start(&site, "");
-    let searches = [
-        ("", ""),
-        ("actor=ana&after=9&before=110", "--actor ana --after 9 --before 110"),
-        ("attr=n%3A%3D7", "--attr n:=7"),
-        ("attr=n%3D7&type=other&resource=door&outcome=denied", "--attr n=7"),
-        ("grep=bo&until=2021-01-01", "--grep bo"),
-        ("since=24h", "--since 24h"),
-        ("system=1", "--system"),
-    ];
-    for (values, filters) in searches {
-        let mut expected = indexes(&site, filters);
-        for order in ["order=oldest", ""] {
-            let (mut listed, mut from) = (Vec::<u64>::new(), String::new());
-            loop {
-                let page = ui.ask("/views/events", format!("{values}&{order}&from={from}"));
-                listed.extend(page.rows());
-                if !page.0.contains("rel=\"next\"") {
-                    break;
-                }
-                from = listed.last().unwrap().to_string();
-            }
-            assert_eq!(listed, expected, "{values} {order}");
-            expected.reverse();
-        }
-        let counted = ui.ask("/parts/summary", format!("{values}&all=1"));
-        counted.has(&format!(">{} matching event", expected.len())).lacks("partial").lacks("At least");
-    }
-    ui.ask("/views/events", "since=soon").has("value=\"soon\"").has("a time has a zone");
-    ui.ask("/views/events", "actor=nobody").has("No event matches");
-    ui.ask("/views/events", "chain=0123456789ab").has("is for the chain 0123456789ab").lacks("<table");
 }
 
 #[test]
@@ -70,7 +29,7 @@ fn kept_counts_follow_new_events_erasures_and_grants() {
         summary
     };
     counts(&ui, 0);
-    let all: Vec<u64> = (0..4).map(|_| append(&site, "--type login --actor ana")).collect();
+    let all: Vec<u64> = (0..4).map(|_| site.append("--type login --actor ana")).collect();
     counts(&ui, 4).has("#/events?actor=ana");
     site.ok(&format!("admin erase {} --reason first --yes", all[1]));
     site.ok(&format!("admin erase {} {} --reason second --yes", all[0], all[1]));
@@ -97,7 +56,7 @@ fn an_export_is_what_query_prints_or_it_breaks_off() {
         assert!(file.unwrap() == site.ok(&format!("query --{format}")).as_bytes(), "{format}");
         shown.has("Exported 3,001 events");
     }
-    guarded_event(&site);
+    site.guarded_event();
     let (file, shown) = ui.export("format=json&actor=%2B1");
     shown.has("The export was stopped");
     assert_eq!(file, None);
@@ -109,7 +68,7 @@ fn an_export_is_what_query_prints_or_it_breaks_off() {
 #[test]
 fn a_preview_shows_what_its_file_proves_and_a_forgery_fails() {
     let site = Site::with_chain();
-    let index = append(&site, "--type deploy --actor secret-actor --attr amount:=120 --attr note=secret-note");
+    let index = site.append("--type deploy --actor secret-actor --attr amount:=120 --attr note=secret-note");
     site.ok("append --type deploy --actor bob --attr amount:=7");
     let ui = Ui::start(&site, "");
     let verify = |shown: &Shown, options: &str| {
@@ -138,31 +97,6 @@ fn a_preview_shows_what_its_file_proves_and_a_forgery_fails() {
 }
 
 #[test]
-fn custodians_release_an_event_from_their_own_explorers() {
-    let site = Site::with_chain();
-    let index = guarded_event(&site);
-    let (reader, both) = (Ui::start(&site, ""), Ui::start(&site, "--key legal.key --key council.key"));
-    let event = format!("index={index}");
-    reader.ask("/views/event", &event).has("Sealed to any 2 of legal, security, council").has("Ask the custodians");
-    reader.ask("/parts/request", format!("{event}&reason=case+114"));
-    let request = site.json("open list")[0]["request"].as_u64().unwrap();
-    let approve = |ui: &Ui, rest: &str| ui.ask("/parts/approve", format!("index={request}&custodian={rest}"));
-    let released = || reader.ask("/views/event", format!("{event}&request={request}"));
-
-    reader.ask("/parts/requests", "").has("case 114").has("needs 2 more approvals").lacks("Approve as");
-    approve(&reader, "legal&confirmed=1").has("is not at hand");
-    approve(&both, "legal").has("Tick the box");
-    approve(&both, "legal&confirmed=1");
-    both.ask("/parts/requests", "").has("needs 1 more approval").has("Approve as council").lacks("Approve as legal");
-    released().lacks("guarded-actor");
-    approve(&both, "council&confirmed=1");
-    both.ask("/parts/requests", "").has("0 open");
-    reader.ask("/views/request", format!("index={request}")).has("1 event released to you").has("guarded-actor");
-    released().has("guarded-actor");
-    reader.ask("/views/event", &event).lacks("guarded-actor");
-}
-
-#[test]
 fn a_malformed_event_is_shown_as_such() {
     let site = Site::with_chain();
     let twin = site.twin();
@@ -185,8 +119,9 @@ fn a_malformed_event_is_shown_as_such() {
 #[test]
 fn damage_is_named_and_the_rest_is_still_listed() {
     let site = Site::with_chain();
+    site.ok("admin set-policy --built-in all_public");
     let [first, lost, last] =
-        ["one", "needle-needle", "three"].map(|text| append(&site, &format!("--policy all_public --type {text}")));
+        ["one", "needle-needle", "three"].map(|text| site.append(&format!("--policy all_public --type {text}")));
     site.damage(b"needle-needle");
     let ui = Ui::start(&site, "");
     let page = ui.ask("/views/events", "");
@@ -204,9 +139,9 @@ fn a_remote_chain_is_tailed_and_its_absence_explained() {
     let (remote, node) = (site.enrol("remote", "reader"), site.serve("node"));
     remote.connect(&site, &node.url);
     let ui = Ui::start(&remote, "");
-    let mut tail = ui.patches("/parts/tail", b"actor=private-name&seen=1");
+    let mut tail = ui.patches("/parts/tail", b"actor=private-name&seen=1&acts=0");
     site.ok("append --type login --actor other");
-    let index = append(&site, "--type login --actor private-name");
+    let index = site.append("--type login --actor private-name");
     assert_eq!(Shown(tail.find(|(id, _)| id == "rows").unwrap().1).rows(), [index]);
     ui.ask("/views/chain", "").has("held here").has("add the reader remote").has("The trust file requires none");
     assert!(!node.stop("TERM").contains("private-name"));
@@ -224,12 +159,63 @@ fn witnesses_are_shown_and_proofs_and_reports_end_where_they_have_cosigned() {
     let ui = Ui::start(&site, "");
     ui.ask("/views/chain", "").has("outside").has("No proof can be made yet");
 
-    let first = append(&site, "--type login");
+    let first = site.append("--type login");
     let node = site.serve("node");
     eventually(|| node.metric("witnessed_entries{witness=\"outside\"}") > first);
     node.stop("TERM");
-    append(&site, "--type login");
+    site.append("--type login");
     ui.ask("/views/chain", "").has("A proof takes 1 of them").has("the log has 2 more");
     ui.ask("/parts/proof", "type=login").has("Witnessed by outside").has("It ends at the newest witnessed checkpoint");
     assert_eq!(site.json("report -o report.html")[0]["events"], 1);
+}
+
+#[test]
+fn a_homes_own_node_is_found_again_wherever_it_comes_back_and_its_files_meanwhile() {
+    let site = Site::with_chain();
+    let start = || site.serve("node --tls-name 127.0.0.1");
+    let node = start();
+    let ui = Ui::start(&site, "");
+    let mut events = vec![site.append("--type first")];
+    assert_eq!(ui.ask("/views/events", "order=oldest").rows(), events);
+    node.stop("TERM");
+    events.push(site.append("--type second"));
+    assert_eq!(ui.ask("/views/events", "order=oldest").rows(), events);
+
+    let node = start();
+    events.push(site.append("--type third"));
+    let reads = site.count("--system --type moloch.reads");
+    assert_eq!(ui.ask("/views/events", "order=oldest").rows(), events);
+    node.stop("TERM");
+    assert!(site.count("--system --type moloch.reads") > reads, "it read through the new node");
+}
+
+#[test]
+fn a_preview_says_what_it_carries_and_lacks_and_goes_with_an_erasure() {
+    let site = Site::with_chain();
+    let index = site.append("--type login --actor ana");
+    site.guarded_event();
+    let ui = Ui::start(&site, "");
+    let pack = ui.ask("/parts/proof", "actor=ana&complete=1");
+    pack.has("does not account for every event").has("--partial").lacks("notice good");
+    ui.ask("/upload", ui.download(&pack.0).unwrap()).has("does not account for every event").lacks("notice good");
+    ui.ask("/parts/proof", "type=login&complete=1&until=2100-01-01").has("NOT complete").lacks("notice good");
+
+    let single = ui.ask("/parts/proof", format!("index={index}&reveal=writer"));
+    single.has("the name of each legal hold").has("notice good");
+    assert!(ui.download(&single.0).is_some());
+    site.ok(&format!("admin erase {index} --reason ticket-1 --yes"));
+    assert_eq!(ui.download(&single.0), None);
+}
+
+#[test]
+fn a_record_is_shown_whole_up_to_its_limit_and_an_export_is_escaped() {
+    let site = Site::with_chain();
+    let record = |numbers| format!("{{\"type\":\"big\",\"metadata\":[{}\"the end\"]}}\n", "1,".repeat(numbers));
+    site.write("events.jsonl", record(100_000) + &record(140_000) + "{\"type\":\"a\\u202eb\\u009b\"}\n");
+    site.ok("import events.jsonl");
+    let ui = Ui::start(&site, "");
+    ui.ask("/views/event", "index=2").has("the end").lacks("Only the start");
+    ui.ask("/views/event", "index=3.").lacks("the end").has("Only the start");
+    let exported = String::from_utf8(ui.export("format=json&after=3").0.unwrap()).unwrap();
+    assert_eq!((exported.is_ascii(), exported), (true, site.ok("query --after 3 --json")));
 }

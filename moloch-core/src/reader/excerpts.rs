@@ -1,0 +1,65 @@
+//! Fetches the users' events at given indexes, checked, for work that needs more of them than a query gives.
+
+use std::ops::Range;
+
+use moloch_crypto::tag::Nonce;
+use moloch_mmr::inclusion;
+
+use super::{
+    Reader, Record,
+    keyring::Known,
+    page::{Authentic, authenticate},
+};
+use crate::{EntryKind, EventIndex, Result, Search, Time, View, limits::MAX_PAGE_EVENTS};
+
+impl Reader {
+    /// The public fields and the nonce of each user's event in a span, unless it was erased.
+    pub(crate) fn public_parts(&self, span: Range<u64>) -> Result<Vec<(Record, Nonce)>> {
+        let mut parts = Vec::new();
+        self.each_excerpt(&self.client.view(), span.clone().map(EventIndex), |excerpt, _| {
+            let records = excerpt.open(self.client.domains(), &[], false, false);
+            parts.extend(records.into_iter().zip(excerpt.rows.nonces().iter().copied()));
+            Ok(())
+        })?;
+        for index in span.map(EventIndex) {
+            if parts.binary_search_by_key(&index, |(record, _)| record.index).is_err() {
+                self.erased_by(index)?;
+            }
+        }
+        Ok(parts)
+    }
+
+    /// Visits the users' events at these ascending indexes, but for those that are ordered erased.
+    pub(super) fn each_excerpt(
+        &self,
+        view: &View,
+        indexes: impl Iterator<Item = EventIndex>,
+        mut each: impl FnMut(&Authentic<'_>, Option<&Known>) -> Result<()>,
+    ) -> Result<()> {
+        let within = view.checkpoint.size();
+        let has_body = |index: &EventIndex| index.0 < within.0 && view.governance.erased_by(*index).is_none();
+        let indexes = inclusion::ranges(indexes.filter(has_body).map(|index| index.0));
+        let (earliest, latest, limit) = (Time::MIN, Time::MAX, MAX_PAGE_EVENTS as u32);
+        let mut search = Search {
+            kind: EntryKind::User,
+            indexes,
+            within,
+            from_end: false,
+            limit,
+            earliest,
+            latest,
+            conditions: Vec::new(),
+        };
+        while !search.indexes.is_empty() {
+            let (page, mut asked) = (self.client.ledger().search(&search)?, search.clone());
+            search.advance(&mut asked, &page)?;
+            let excerpts = authenticate(self.client.domains(), view, &asked, &page)?;
+            let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
+            excerpts
+                .iter()
+                .zip(self.sessions_of(view, &origins)?)
+                .try_for_each(|(excerpt, session)| each(excerpt, session.as_deref()))?;
+        }
+        Ok(())
+    }
+}

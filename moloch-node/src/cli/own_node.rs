@@ -1,0 +1,116 @@
+//! A home's own node, for a command that outlives it. The node may come back at another address, so each call looks.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use moloch_chain::{Chain, Options};
+use moloch_core::{
+    Acknowledgement, Act, Bundle, ChainId, Damage, Entry, Error, EventIndex, Head, Home, Key, KeyNumber, Ledger,
+    LogSize, NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId,
+    remote::{Endpoint, Remote},
+};
+use moloch_crypto::Hash;
+use parking_lot::Mutex;
+
+use crate::server::running_node;
+
+pub struct OwnNode {
+    home: Home,
+    chain: ChainId,
+    keys: Vec<Arc<Key>>,
+    /// How the home's files are opened while no node runs, if they may be.
+    files: Option<Options>,
+    last: Mutex<Option<Source>>,
+}
+
+/// What the last call went to.
+struct Source {
+    /// The node's URL, unless it is the files.
+    url: Option<String>,
+    ledger: Arc<dyn Ledger>,
+}
+
+impl OwnNode {
+    /// The node is read in the name of the first of `keys` that the chain lists.
+    pub fn new(home: &Home, chain: ChainId, keys: Vec<Arc<Key>>, files: Option<Options>) -> OwnNode {
+        OwnNode { home: home.clone(), chain, keys, files, last: Mutex::default() }
+    }
+
+    fn current(&self) -> Result<Arc<dyn Ledger>> {
+        let url = running_node(&self.home)?;
+        if let Some(last) = self.last.lock().as_ref().filter(|last| last.url == url) {
+            return Ok(last.ledger.clone());
+        }
+        let ledger: Arc<dyn Ledger> = match (&url, &self.files) {
+            (Some(url), _) => Arc::new(Remote::new(vec![Endpoint::new(url, None)?], self.chain, self.keys.clone())?),
+            (None, Some(options)) => Arc::new(Chain::open_with(&self.home, options.clone())?),
+            (None, None) => {
+                return Err(Error::Unavailable(format!("no node is running on {}", self.home.path().display())));
+            }
+        };
+        *self.last.lock() = Some(Source { url, ledger: ledger.clone() });
+        Ok(ledger)
+    }
+}
+
+impl Ledger for OwnNode {
+    fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
+        self.current()?.head(known, wait)
+    }
+
+    fn acts(&self, from: u64) -> Result<Vec<Act>> {
+        self.current()?.acts(from)
+    }
+
+    fn handover(&self, epoch: u32) -> Result<Head> {
+        self.current()?.handover(epoch)
+    }
+
+    fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
+        self.current()?.submit(bundle, known)
+    }
+
+    fn stream(&self, writer: KeyNumber, stream: StreamId, from: u64) -> Result<Vec<StreamBundle>> {
+        self.current()?.stream(writer, stream, from)
+    }
+
+    fn sessions(&self, from: EventIndex) -> Result<Vec<(EventIndex, Session)>> {
+        self.current()?.sessions(from)
+    }
+
+    fn session(&self, id: SessionId) -> Result<Session> {
+        self.current()?.session(id)
+    }
+
+    fn search(&self, search: &Search) -> Result<Page> {
+        self.current()?.search(search)
+    }
+
+    fn damage(&self, search: &Search) -> Result<Option<Damage>> {
+        self.current()?.damage(search)
+    }
+
+    fn entries(&self, indexes: Range<u64>) -> Result<Vec<Entry>> {
+        self.current()?.entries(indexes)
+    }
+
+    fn inclusion(&self, indexes: &[Range<u64>], within: LogSize) -> Result<Vec<Hash>> {
+        self.current()?.inclusion(indexes, within)
+    }
+
+    fn consistency(&self, old: LogSize, new: LogSize) -> Result<Vec<Hash>> {
+        self.current()?.consistency(old, new)
+    }
+
+    fn blocks(&self, from: EventIndex) -> Result<Bytes> {
+        self.current()?.blocks(from)
+    }
+
+    fn health(&self) -> Result<Vec<NodeHealth>> {
+        self.current()?.health()
+    }
+
+    fn witnessed(&self) -> Result<Vec<Head>> {
+        self.current()?.witnessed()
+    }
+}
