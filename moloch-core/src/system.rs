@@ -99,8 +99,7 @@ impl Statement {
     /// The type of a grant's event.
     pub const GRANT: &str = "moloch.grant";
     pub(crate) const REQUEST: &str = "moloch.release.request";
-    /// The type of an approval's event.
-    pub const APPROVAL: &str = "moloch.release.approve";
+    pub(crate) const APPROVAL: &str = "moloch.release.approve";
 
     /// The type and the resource of its event, by which it can be searched for.
     fn labels(&self, governance: &Governance) -> (&'static str, Option<String>) {

@@ -211,8 +211,8 @@ impl Appender {
             return Ok(offset < bytes.len() && layers.open.file.block(&bytes, offset, first).is_ok());
         };
         let bytes = next.map()?;
-        let (_, offset) = next.preamble(self.store.trust.chain(), &bytes)?;
-        Ok(next.block(&bytes, offset, first).is_ok())
+        let preamble = next.preamble(self.store.trust.chain(), &bytes);
+        Ok(preamble.is_ok_and(|(_, offset)| next.block(&bytes, offset, first).is_ok()))
     }
 
     /// Looks past the last block, moving on to later segments.

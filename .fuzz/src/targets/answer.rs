@@ -36,7 +36,7 @@ pub fn run(world: &World, input: &[u8]) -> bool {
 fn work(world: &World, client: &Client, job: usize) -> Result<()> {
     let reader = Reader::new(client, vec![world.key(Role::Reader).clone()]);
     let find = |filter: Filter| -> Result<()> {
-        reader.query(&filter)?.try_for_each(|record| {
+        reader.query(&filter)?.partial().try_for_each(|record| {
             let record = record?;
             world.assert_true(record.index, record.id, &record);
             let honest = &world.records[&record.index];

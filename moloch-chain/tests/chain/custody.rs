@@ -277,7 +277,7 @@ fn an_approval_holds_no_share_of_an_erased_event_that_a_node_has_kept() {
 }
 
 #[test]
-fn a_released_event_opens_for_its_requester_in_searches_and_proofs() {
+fn a_released_event_opens_for_its_requester_by_its_index_and_in_proofs() {
     let vault = Vault::new();
     let other = vault.fixture.reader_with(&vault.fixture.add_key("other", Role::Reader));
     let index = vault.written[1];
@@ -287,8 +287,9 @@ fn a_released_event_opens_for_its_requester_in_searches_and_proofs() {
     vault.approve_by(request, &[2]);
 
     assert_contents(&[record(&vault.requester, index)], &events(1..2));
-    let found = vault.requester.query(&by_actor("actor-1-name")).unwrap().partial();
-    assert_eq!(indexes(&found.collect::<Result<Vec<_>>>().unwrap()), [index]);
+    assert_closed(&all(&vault.requester));
+    let pack = proof::Plan::new(proof::Selection::Complete(by_actor("actor-1-name"))).survey(&vault.requester).unwrap();
+    assert_eq!((pack.events, pack.unopened), (1, 3));
     let proof = vault.requester.prove(index, proof::Reveal::of(["actor"])).unwrap();
     assert_eq!(proof.verify(vault.fixture.trust()).unwrap().events[0].content.actor.as_deref(), Some("actor-1-name"));
     assert_closed(&[record(&other, index), record(&vault.requester, vault.written[0])]);

@@ -35,6 +35,7 @@ fn no_byte_of_an_erased_event_is_left_and_no_read_path_shows_it() {
         let traces: Vec<Vec<u8>> = erased.into_iter().flat_map(trace).collect();
         assert!(contains(&bytes_under(fixture.home.path()), &traces[0]));
         fs::write(fixture.home.data().join("00000000000000000009-0badf00d.set-aside"), traces.concat()).unwrap();
+        let act = fixture.client.view().governance.act_count();
         fixture.govern(Change::Erase(order(&erased.map(|number| written[number])))).unwrap();
 
         let stored = bytes_under(fixture.home.path());
@@ -44,7 +45,7 @@ fn no_byte_of_an_erased_event_is_left_and_no_read_path_shows_it() {
             let reader = chain.reader().unwrap();
             assert_contents(&all(&reader), &left(1));
             assert_contents(&find(&reader, &by_actor("actor-0-name")), &left(3));
-            assert!(matches!(reader.show(written[17]).unwrap(), Shown::Erased { order: 1, .. }));
+            assert!(matches!(reader.show(written[17]).unwrap(), Shown::Erased { order, .. } if order == act));
             let served: Vec<u8> =
                 stored_bundles(chain).iter().flat_map(|(_, bundle)| bundle.bytes().to_vec()).collect();
             assert!(!traces.iter().any(|trace| contains(&served, trace)), "{policy}");

@@ -109,7 +109,11 @@ impl Scenario {
         });
         let reader = Chain::open_with(home, Options { validators: Vec::new(), ..options.clone() });
         // Where a cut has torn both checkpoints, only the validator's key opens the chain.
-        given.checkpoints.extend(reader.ok().map(|chain| chain.client().unwrap().view().checkpoint.clone()));
+        match reader.map(|chain| chain.client()) {
+            Ok(Ok(client)) => given.checkpoints.push(client.view().checkpoint.clone()),
+            Ok(Err(refusal)) => assert!(refusal.to_string().contains("the log goes on past"), "{refusal}"),
+            Err(_) => {}
+        }
         written
     }
 

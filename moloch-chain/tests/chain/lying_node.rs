@@ -77,7 +77,8 @@ fn an_older_log_and_a_forked_one_are_caught() {
         assert_fails(client.sync(), "rewritten");
     }
     assert_fails(Writer::new(client, fixture.key(Role::Writer)).unwrap().append(&event(9)), "rewritten");
-    liar.serve(&Fixture::new().chain);
+    let foreign = Fixture::new();
+    liar.serve(&foreign.chain);
     assert_fails(client.sync(), "another chain");
 }
 
@@ -244,7 +245,7 @@ fn a_node_is_never_told_the_value_of_a_sealed_field() {
     };
     let told = |reader: &Reader| {
         liar.searches.lock().clear();
-        let found = find(reader, &filter).len();
+        let found = reader.query(&filter).unwrap().partial().try_count().unwrap();
         let sent = liar.searches.lock().encode();
         assert!(["actor-1-name", "note-1-text", "metadata-1"].iter().all(|sealed| !contains(&sent, sealed)));
         (found, contains(&sent, "resource-1-name"), contains(&sent, time.encode()))

@@ -197,6 +197,8 @@ fn a_complete_proof_counts_erased_and_unopened_events_and_says_what_it_discloses
     assert_eq!(proven.erased, [(written[0], 2), (written[1], 2)]);
     assert_eq!(proven.unopened, [written[2], written[4], written[6]]);
     let required = Requirement { filter, complete: true, ..Requirement::default() };
+    assert_fails(proven.meets(&Requirement { partial: true, ..required.clone() }), "2 erased events");
+    let required = Requirement { allow_erased: true, ..required };
     assert_fails(proven.meets(&required), "did not open 3 events");
     proven.meets(&Requirement { partial: true, ..required }).unwrap();
 }

@@ -27,7 +27,7 @@ impl Survey {
             Selection::Event(index) => visit(*index, self.lone(*index)?).map(|()| 0),
             Selection::Matching(filter) => {
                 let query = Query::new(&self.reader, self.view.clone(), filter)?;
-                let mut matches = query.partial().with_openings(with_openings);
+                let mut matches = query.partial().with_releases().with_openings(with_openings);
                 matches.try_for_each(|record| record.and_then(|record| visit(record.index, self.opened(record)?)))?;
                 Ok(matches.untested())
             }

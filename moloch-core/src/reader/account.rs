@@ -26,7 +26,7 @@ impl Reader {
     ) -> Result<()> {
         let Filter { after, before, system, .. } = *bounds;
         let query = Query::new(self, view.clone(), &Filter { after, before, system, ..Filter::default() })?;
-        let mut events = query.with_openings(with_openings).peekable();
+        let mut events = query.with_releases().with_openings(with_openings).peekable();
         let Range { start, end } = bounds.stretch(view.checkpoint.size());
         for first in (start..end).step_by(MAX_PAGE_EVENTS) {
             let (entries, _) = self.client.entries(view, first..end.min(first + MAX_PAGE_EVENTS as u64))?;

@@ -134,7 +134,7 @@ impl Reader {
         Query::new(self, self.client.sync()?, filter)
     }
 
-    /// The event at an index, of either kind.
+    /// The event at an index, of either kind, with what custodians have released of it to our keys.
     pub fn show(&self, index: EventIndex) -> Result<Shown> {
         // Only a grant or a release can show more of an event that the last checkpoint covers, so most take one request.
         let known = self.client.view();
@@ -165,7 +165,7 @@ impl Reader {
     /// The user's or the system's event at an index, if the view has one there with a body.
     fn event_in(&self, view: &Arc<View>, index: EventIndex, system: bool) -> Result<Option<Record>> {
         let query = Query::new(self, view.clone(), &Filter { system, ..Filter::default() })?;
-        query.within(&[index.span(1)]).with_openings(true).next().transpose()
+        query.within(&[index.span(1)]).with_releases().with_openings(true).next().transpose()
     }
 
     /// The order that explains why the chain gave no body for a user's event.

@@ -39,6 +39,7 @@ pub struct Query {
     pause: Option<Instant>,
     stretch: Range<u64>,
     with_openings: bool,
+    with_releases: bool,
     is_partial: bool,
     untested: u64,
     first_untested: Vec<EventIndex>,
@@ -73,6 +74,7 @@ impl Query {
             pause: None,
             stretch,
             with_openings: false,
+            with_releases: false,
             is_partial: false,
             untested: 0,
             first_untested: Vec::new(),
@@ -126,6 +128,11 @@ impl Query {
     /// Sets whether proofs can be made from its records.
     pub(crate) fn with_openings(self, with_openings: bool) -> Query {
         Query { with_openings, ..self }
+    }
+
+    /// Also opens what custodians have released to our keys. A plain query does not, so that no export holds it unasked.
+    pub(crate) fn with_releases(self) -> Query {
+        Query { with_releases: true, ..self }
     }
 
     /// The chain as the query sees it.
@@ -195,7 +202,8 @@ impl Query {
         let open = || {
             let origins: Vec<_> = excerpts.iter().map(|excerpt| &excerpt.source.header.origin).collect();
             let sessions = self.reader.sessions_of(&self.view, &origins)?;
-            let released = self.reader.released_to_us(&self.view, &origins)?;
+            let released =
+                if self.with_releases { self.reader.released_to_us(&self.view, &origins)? } else { Vec::new() };
             let test = |(excerpt, session): (_, Option<Arc<Known>>)| self.test(excerpt, session.as_deref(), &released);
             Ok(map_all(excerpts.iter().zip(sessions).collect(), events, test))
         };

@@ -1,6 +1,6 @@
 //! The end of a release: the requester tells good shares from wrong ones, and joins the good ones.
 //!
-//! What was released to a reader's key opens wherever that key reads. Shares are joined only within one request.
+//! What was released to a reader's key also opens where that key shows or proves an event. Shares are joined only within one request.
 
 use std::{collections::BTreeSet, sync::Arc};
 

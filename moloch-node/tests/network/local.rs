@@ -189,7 +189,11 @@ fn a_false_claim_names_the_events_that_break_it() {
     site.write("names", "\u{feff}ana \r\n\r\n");
     site.fails("attest --actor-in names -o proof", 0, "hides nothing");
     site.fails("verify proof --actor-in names --complete", 1, "not complete");
-    site.fails("prove --actor ben --complete -o proof", 0, "the actor of 5 events that do not match, which is SEALED");
+    site.fails(
+        "prove --actor ben --complete -o proof --yes",
+        0,
+        "the actor of 5 events that do not match, which is SEALED",
+    );
 }
 
 #[test]

@@ -13,9 +13,9 @@ const HARMFUL: [&str; 11] =
 
 /// In each command, `%` stands for the hostile text. Those that fail are there for their messages.
 const COMMANDS: &str = "query|query --system|query --count-by actor|query --count-by type|query --count-by attributes|\
-    query --count-by %|query --attr %=1|query --outcome %|query --since %|show 2|show 4|show 14|status|audit|audit --open|\
+    query --count-by %|query --attr %x=1|query --outcome %|query --since %|show 2|show 4|show 14|status|audit|audit --open|\
     prove 2 --reveal type,actor,resource,attributes,metadata -o %.proof|verify %.proof|verify %.proof --expect actor=%x|\
-    prove --actor % --attr %=% --complete -o all.proof|verify all.proof|verify all.proof --actor other|\
+    prove --actor % --attr %=% --complete -o all.proof --yes|verify all.proof|verify all.proof --actor other|\
     prove 2 --reveal x% -o no.proof|attest --actor-in %.log -o no.proof|verify %.missing|verify all.proof --trust %.log|\
     import %.log --dry-run|import %.log|import %.missing|import %.log --map %=a|import directory|\
     admin erase --actor % --before 3 --reason % --dry-run|admin erase 2 --reason % --yes|admin release-hold %|admin revoke-key %|\

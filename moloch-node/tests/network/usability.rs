@@ -81,7 +81,7 @@ fn a_mistake_is_answered_with_the_next_step() {
         ("verify log", 1, "do not rely on this file"),
         ("verify log --home nowhere --extends log", 2, "--trust"),
         ("key new soc --role reader -o nowhere/soc.key", 3, "its directory exists"),
-        ("query --since 1h --until 24h", 0, "is later than --until"),
+        ("query --since 1h --until 24h", 0, "is later than its end"),
         ("query --type ref*", 0, "--grep"),
         ("query --type moloch.erase --count", 0, "--system"),
         ("connect http://127.0.0.1:1 --home nowhere", 2, "--trust"),

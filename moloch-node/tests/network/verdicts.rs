@@ -69,7 +69,7 @@ fn verify_demands_and_says_no_more_than_is_so() {
     site.ok(&format!("attest {text} --actor-in names.txt --reveal metadata -o open.proof"));
     let words = site.ok("verify open.proof");
     assert!(words.contains("also shows the metadata") && !words.contains("values are not shown"), "{words}");
-    site.ok(&format!("attest {integer} --know actor --challenge x -o known.proof"));
+    site.ok(&format!("attest {text} --know actor --challenge x -o known.proof"));
     assert_has(&site.ok("verify known.proof"), &["can open the commitment", "or that the event has none"]);
     site.ok(&format!("attest {integer} --range amount=..500 -o open-range.proof"));
     assert_has(&site.ok("verify open-range.proof"), &["is at most 500"]);

@@ -4,13 +4,13 @@ use std::fs;
 
 use crate::harness::*;
 
-const NEWER: &str = "is format version 2, and needs a newer moloch";
+const NEWER: &str = "is format version 9, and needs a newer moloch";
 
 /// Runs a command with one file as a later release might write it, and then puts the file back.
 fn refuses_newer(site: &Site, file: &str, line: &str) {
     let text = read(site.path(file));
     assert!(text.contains("version = 1\n"), "{file}");
-    site.write(file, text.replace("version = 1\n", "version = 2\nnew_setting = true\n"));
+    site.write(file, text.replace("version = 1\n", "version = 9\nnew_setting = true\n"));
     site.fails(line, 2, NEWER);
     site.fails(line, 2, file);
     site.write(file, text.replace("version = 1\n", "version = 0\n"));
@@ -56,7 +56,7 @@ fn a_proof_of_a_later_version_is_told_from_a_damaged_one() {
     let site = Site::with_chain();
     site.ok("append --type test --receipt receipt");
     let mut receipt = fs::read(site.path("receipt")).unwrap();
-    receipt["moloch proof\n".len()] = 2;
+    receipt["moloch proof\n".len()] = 9;
     site.write("damaged", &receipt);
     site.fails("verify damaged", 1, "the proof is damaged");
     // Nothing but the magic, the version and the checksum need stay as it is.

@@ -116,19 +116,15 @@ pub fn count_on(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()>
 }
 
 impl Summary {
-    /// An erasure takes away events that were counted, a repair brings some back, and a grant or a release opens some.
+    /// An erasure takes away events that were counted, a repair brings some back, and a grant opens some.
     fn forget_if_outdated(&mut self, reader: &Reader, view: &View, stretch: &Range<u64>) -> Result<()> {
         let now = (view.checkpoint.size().0, view.governance.erasures().count());
         let after = self.seen.0.checked_sub(1).map(EventIndex);
-        let has_new = |kind: &str| {
-            let statements = Filter { kind: Some(kind.into()), system: true, after, ..Filter::default() };
-            reader.query(&statements)?.limit(1).try_count().map(|found| found > 0)
-        };
+        let grants = Filter { kind: Some(Statement::GRANT.into()), system: true, after, ..Filter::default() };
         if self.covered.is_empty()
             || self.seen.1 != now.1
             || self.gaps.is_damaged() && self.covers(stretch)
-            || has_new(Statement::GRANT)?
-            || has_new(Statement::APPROVAL)?
+            || reader.query(&grants)?.limit(1).try_count()? > 0
         {
             *self = Summary { covered: stretch.end..stretch.end, ..Summary::default() };
         }

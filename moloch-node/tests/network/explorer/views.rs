@@ -214,8 +214,10 @@ fn a_record_is_shown_whole_up_to_its_limit_and_an_export_is_escaped() {
     site.write("events.jsonl", record(100_000) + &record(140_000) + "{\"type\":\"a\\u202eb\\u009b\"}\n");
     site.ok("import events.jsonl");
     let ui = Ui::start(&site, "");
-    ui.ask("/views/event", "index=2").has("the end").lacks("Only the start");
-    ui.ask("/views/event", "index=3.").lacks("the end").has("Only the start");
-    let exported = String::from_utf8(ui.export("format=json&after=3").0.unwrap()).unwrap();
-    assert_eq!((exported.is_ascii(), exported), (true, site.ok("query --after 3 --json")));
+    let [whole, cut] = [0, 1].map(|at| site.json("query --type big")[at]["index"].clone());
+    ui.ask("/views/event", format!("index={whole}")).has("the end").lacks("Only the start");
+    ui.ask("/views/event", format!("index={cut}")).lacks("the end").has("Only the start");
+    let exported = String::from_utf8(ui.export(&format!("format=json&after={cut}")).0.unwrap()).unwrap();
+    assert!(exported.is_ascii() && exported.contains("u202e"), "{exported}");
+    assert_eq!(exported, site.ok(&format!("query --after {cut} --json")));
 }
