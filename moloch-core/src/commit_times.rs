@@ -10,11 +10,14 @@ const WINDOW_ENTRIES: u64 = 4096;
 impl Client {
     /// The first index that was committed at or after a time, or else the size of the view's log.
     pub fn first_committed_since(&self, view: &View, time: Time) -> Result<EventIndex> {
-        // Both ends are always between two blocks, whose times never go back.
+        // Both ends are always between two blocks, whose times go back only to undo a leap of the clock.
         let mut open = 0..view.checkpoint.size().0;
         while !open.is_empty() {
             let start = self.last_block_start(view, open.start..open.start.midpoint(open.end))?;
-            let header = self.header_of_block(view, EventIndex(start))?;
+            let mut header = self.header_of_block(view, EventIndex(start))?;
+            while header.time > view.header.time && header.size().0 < open.end {
+                header = self.header_of_block(view, header.index().plus(1))?;
+            }
             if header.time < time {
                 open.start = header.size().0;
             } else {

@@ -48,7 +48,7 @@ pub fn run(world: &World, input: &[u8]) -> bool {
 
 fn assert_true(world: &World, proven: &Proven) {
     [&proven.checkpoint].into_iter().chain(&proven.extends).for_each(|checkpoint| world.assert_had(checkpoint.head()));
-    proven.meets(&Requirement::default()).unwrap();
+    proven.meets(&Requirement { partial: true, ..Requirement::default() }).unwrap();
     let claim: Option<&Claim> = proven.attestation.as_ref().map(|attestation| &attestation.claim);
     assert!(claim.is_none() || proven.events.is_empty(), "no input is long enough for a zero-knowledge proof");
     let stretch = proven.filter.stretch(proven.checkpoint.size());

@@ -85,22 +85,25 @@ fn doubt(now: Time, why: String) -> Error {
 fn reached(reader: &Reader, last_block: Time, age_nanos: i64) -> Result<Time> {
     let settling_nanos = DAY_NANOS.min(age_nanos / 10);
     let settled = shifted(last_block, -settling_nanos);
-    Ok(match last_commit_by(reader, settled)? {
+    // Blocks that are later than the last are of a leap that was undone, and either side of them may hold the answer.
+    let before = last_commit_by(reader, settled, Time::MAX)?;
+    let after = last_commit_by(reader, settled, last_block)?;
+    Ok(match before.max(after) {
         Some(before_gap) if between(before_gap, settled) > settling_nanos.min(HOUR_NANOS) => before_gap,
         _ => last_block,
     })
 }
 
-/// The time of the last block that is no later than `time`, found by bisecting the log.
-fn last_commit_by(reader: &Reader, time: Time) -> Result<Option<Time>> {
+/// The time of the last block that is no later than `time`, found by bisecting the log. It goes on past blocks after `latest`.
+fn last_commit_by(reader: &Reader, time: Time, latest: Time) -> Result<Option<Time>> {
     let mut found = None;
     let mut open = 0..reader.client().view().checkpoint.size().0;
     while !open.is_empty() {
         let middle = open.start.midpoint(open.end - 1);
         match last_event_in(reader, open.start, middle)? {
-            Some((index, committed)) if committed > time => open.end = index.0,
+            Some((index, committed)) if committed > time && committed <= latest => open.end = index.0,
             last => {
-                found = last.map(|(_, committed)| committed).or(found);
+                found = last.map(|(_, committed)| committed).filter(|committed| *committed <= time).or(found);
                 open.start = middle + 1;
             }
         }

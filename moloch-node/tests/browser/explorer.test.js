@@ -142,7 +142,7 @@ test("no view is wider than a phone, and the report loads nothing", async () => 
     [READER_URL, "#/events", "Top types"],
     [READER_URL, "#/event?index=2", "Verification"],
     [READER_URL, "#/prove", "Reveal"],
-    [READER_URL, "#/verify", "Drop a proof"],
+    [READER_URL, "#/verify", "Drop proofs"],
     [READER_URL, "#/chain", "Search all system events"],
     [report, "", "The audit passed"],
   ]) {

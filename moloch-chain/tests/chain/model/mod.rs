@@ -42,7 +42,7 @@ struct Run {
 
 #[test]
 fn the_chain_does_what_a_plain_model_does() {
-    let seeds = std::env::var("MODEL_SEEDS").unwrap_or("0..4".into());
+    let seeds = std::env::var("MODEL_SEEDS").unwrap_or("0..8".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut outcomes = BTreeMap::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {

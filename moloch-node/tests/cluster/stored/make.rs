@@ -145,7 +145,9 @@ impl Maker {
             ("attest 2 --know actor --challenge 4f1c --proven", "--know actor --challenge 4f1c"),
         ];
         for (number, (make, require)) in proofs.into_iter().enumerate() {
-            site.ok(&format!("{make} -o {number}.proof"));
+            let consent = if make.contains("--complete") { " --yes" } else { "" };
+            site.ok(&format!("{make} -o {number}.proof{consent}"));
+            let require = require.replace("--complete", "--allow-erased --complete");
             self.ask([&format!("verify {number}.proof {require}")]);
         }
     }
