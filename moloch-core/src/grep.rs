@@ -9,6 +9,8 @@ use crate::text::is_invisible;
 /// A record within a string of a record is escaped twice, and so on. Envelopes go no deeper than this.
 const MAX_ESCAPINGS: usize = 4;
 const PUNCTUATION: &[u8] = b"{}[]:,";
+/// The characters that must stay escaped for a string's end to be found.
+const STRUCTURAL: &[char] = &['"', '\\'];
 
 /// Text to look for.
 #[derive(Clone, Debug)]
@@ -24,6 +26,9 @@ struct Reading {
     escape: Finder<'static>,
     /// The text as a piece of JSON, if white space could be all that tells it from a record's.
     piece: Option<Piece>,
+    /// The same with its needless escapes decoded, for a record that differs in both ways.
+    plain_piece: Option<Piece>,
+    has_escape: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -50,13 +55,26 @@ impl Reading {
     fn new(text: &[u8]) -> Reading {
         let has_short_escape = text.iter().any(|byte| byte.is_ascii_control() || b"\"\\/".contains(byte));
         let escape = if has_short_escape { &b"\\"[..] } else { b"\\u" };
-        Reading { text: finder(text), escape: finder(escape), piece: Piece::new(text) }
+        let plain = unescaped(text, STRUCTURAL);
+        Reading {
+            text: finder(text),
+            escape: finder(escape),
+            piece: Piece::new(text),
+            plain_piece: Piece::new(&plain),
+            has_escape: plain != text,
+        }
     }
 
     fn is_in(&self, record: &[u8]) -> bool {
         self.text.find(record).is_some()
             || self.is_escaped_in(record)
             || self.piece.as_ref().is_some_and(|piece| piece.is_in(record))
+            || self.is_laid_out_and_escaped_in(record)
+    }
+
+    fn is_laid_out_and_escaped_in(&self, record: &[u8]) -> bool {
+        let Some(piece) = &self.plain_piece else { return false };
+        (self.has_escape || self.escape.find(record).is_some()) && piece.is_in(&unescaped(record, STRUCTURAL))
     }
 
     fn is_escaped_in(&self, record: &[u8]) -> bool {
@@ -65,7 +83,7 @@ impl Reading {
             if self.escape.find(&record).is_none() {
                 return false;
             }
-            record = unescaped(&record).into();
+            record = unescaped(&record, &[]).into();
             if self.text.find(&record).is_some() {
                 return true;
             }
@@ -127,11 +145,14 @@ fn compacted(json: &[u8], mut in_string: bool) -> (Vec<u8>, Vec<bool>) {
 }
 
 /// The bytes with JSON's escapes decoded, wherever they stand: a line of syslog may hold JSON too.
-fn unescaped(mut rest: &[u8]) -> Vec<u8> {
+fn unescaped(mut rest: &[u8], kept: &[char]) -> Vec<u8> {
     let mut out = Vec::with_capacity(rest.len());
     while let Some(at) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..at]);
         let (letter, length) = escape_at(&rest[at..]).unwrap_or(('\\', 1));
+        if length > 1 && kept.contains(&letter) {
+            out.push(b'\\');
+        }
         out.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
         rest = &rest[at + length..];
     }
@@ -202,6 +223,9 @@ mod tests {
             ("María", r#"{"log":"{\"name\":\"Mar\\u00eda\"}"}"#),
             ("María", r#"Mar  1 09:30:00 web app: {"name":"Mar\u00eda"}"#),
             (r"Mar\u00eda", r#"{"name":"Mar\u00eda"}"#),
+            (r#""name": "María""#, r#"{"title":"a \"b","name":"Mar\u00eda"}"#),
+            (r#""name":"María""#, r#"{"name": "Mar\u00eda"}"#),
+            (r#""name": "Mar\u00eda""#, r#"{"name":"María"}"#),
         ] {
             assert!(finds(text, record), "{text} in {record}");
         }
@@ -234,6 +258,7 @@ mod tests {
         for (text, record) in [
             ("Maria", r#"{"name":"Mar\u00eda"}"#),
             ("Smith, John", r#"{"name":"Smith,John"}"#),
+            ("Smith, José", r#"{"name":"Smith,Jos\u00e9"}"#),
             ("Smith,John", r#"{"name":"Smith, John"}"#),
             (r#""name": "a b""#, r#"{"name":"ab"}"#),
             ("[1 2]", "[12]"),

@@ -8,7 +8,8 @@ use moloch_node::cluster;
 use crate::{World, input::*};
 
 pub fn seeds(world: &World) -> Vec<Vec<u8>> {
-    let (size, header) = (world.checkpoint().size(), world.bundles[4].header());
+    let size = world.checkpoint().size();
+    let header = world.bundles.iter().map(Bundle::header).find(|header| header.origin.kind == EntryKind::User).unwrap();
     let condition = |subject: &str, value: Value<'static>| Condition {
         subject: Subject::named(subject),
         value: Some(value),

@@ -187,10 +187,11 @@ impl Survey {
             let more =
                 if broken > NAMED as u64 { format!(" and {} more", broken - NAMED as u64) } else { String::new() };
             let events = if broken == 1 { "event" } else { "events" };
-            return Err(Error::Input(format!(
-                "the claim that {claim} is false of {events} {}{more}",
-                breaking.join(", ")
-            )));
+            let why = match claim {
+                Claim::Knowledge { subject, .. } => format!("there is no {subject} to know in"),
+                _ => format!("the claim that {claim} is false of"),
+            };
+            return Err(Error::Input(format!("{why} {events} {}{more}", breaking.join(", "))));
         }
         // That no event matches is worth proving, but it answers no challenge.
         if events == 0 && (!self.scope.complete || matches!(claim, Some(Claim::Knowledge { .. }))) {

@@ -73,6 +73,7 @@ impl Append {
         // Started first, so that a path that cannot be written stops the command before the event is on the chain.
         let receipt_file = self.receipt.as_deref().map(draft::proof).transpose()?;
         let writer = context.writer(self.policy.as_deref())?;
+        let size_before = writer.client().view().checkpoint.size();
         let receipt = match &self.idempotency_key {
             None => writer.append(&event)?,
             Some(key) => writer.append_once(key.as_bytes(), &event).map_err(|error| match error {
@@ -84,12 +85,15 @@ impl Append {
         };
         let (index, id) = (receipt.index(), receipt.id());
         let saved = receipt_file.map(|file| file.with(&receipt.proof().0).and_then(files::Draft::replace)).transpose();
-        context
-            .print(
-                json!({"index": index.0, "id": id.to_string()}),
-                format_args!("Recorded event {index}, with id {id}"),
-            )
-            .and(saved.map(drop))
+        let is_repeat = index.0 < size_before.0;
+        let text = match writer.client().view().governance.erased_by(index) {
+            Some(_) => format!("Nothing was written: this idempotency key is that of event {index}, which was erased"),
+            None if is_repeat => {
+                format!("Nothing was written: this idempotency key is that of event {index}, with id {id}")
+            }
+            None => format!("Recorded event {index}, with id {id}"),
+        };
+        context.print(json!({"index": index.0, "id": id.to_string()}), text).and(saved.map(drop))
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Claims {
     /// The time, or an integer attribute, is in this range, ends included. An end may be left out
     #[arg(long, value_name = "NAME=MIN..MAX", group = "claim", value_parser = range)]
     range: Option<Claim>,
-    /// The prover knows this field or attribute
+    /// The prover can open the commitment to this field or attribute
     #[arg(long, value_name = "FIELD", group = "claim", requires = "challenge")]
     know: Option<String>,
     /// The verifier's challenge, which the proof of knowledge answers

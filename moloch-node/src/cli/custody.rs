@@ -130,13 +130,20 @@ fn finish(context: &Context, request: EventIndex, form: &Form) -> Result<()> {
             index.map_or("an approval that cannot be read".into(), |index| format!("a wrong share for event {index}"));
         output::say(format_args!("warning: the custodian {custodian} gave {what}"));
     }
-    for (index, _) in release
-        .request
-        .events
-        .iter()
-        .filter(|(index, _)| released.records.binary_search_by_key(index, |record| record.index).is_err())
-    {
-        output::say(format_args!("warning: event {index} was erased, or is withheld: see `moloch show {index}`"));
+    let governance = &reader.client().view().governance;
+    for (index, _) in &release.request.events {
+        if released.records.binary_search_by_key(index, |record| record.index).is_ok() {
+            continue;
+        }
+        if governance.erased_by(*index).is_none() {
+            return Err(Error::Check(format!(
+                "event {index} is withheld, and no order erased it: see `moloch show {index}`"
+            )));
+        }
+        output::say(format_args!("warning: event {index} was erased"));
+    }
+    if released.records.is_empty() {
+        return Err(Error::Denied(format!("every event of request {request} was erased, so nothing can be released")));
     }
     released
         .records

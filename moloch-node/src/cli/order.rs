@@ -221,8 +221,8 @@ impl Erase {
 fn report_spared(retention: &Retention) {
     if retention.spared_by_commit > 0 {
         output::say(format_args!(
-            "note: kept {} whose own time is within the age, but whose time of commit is not; --by-event-time goes by \
-            the first alone",
+            "note: kept {} with a matching time, but committed outside that period; --by-event-time goes by an \
+            event's own time alone",
             count(retention.spared_by_commit, "event")
         ));
     }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Context, claims::Claims, draft, filters::Filters, output};
 use crate::words::{
-    count, list,
+    count, list, mistakes,
     proof::{disclosures, history_disclosed},
 };
 
@@ -83,14 +83,17 @@ impl Events {
         let reveal = Reveal::of(self.reveal.iter().map(|name| name.trim()).filter(|name| !name.is_empty()));
         let selection = match self.index {
             Some(index) => Selection::Event(index),
-            None if self.complete => Selection::Complete(filter),
+            None if self.complete => Selection::Complete(filter.clone()),
             None if filter == Filter::default() && claim.is_none() => {
                 return Err(Error::Input("say what to prove: an index, a filter, --complete or --extends".into()));
             }
-            None => Selection::Matching(filter),
+            None => Selection::Matching(filter.clone()),
         };
         let mut file = draft::proof(&self.output)?;
         let (plan, reader) = (Plan { selection, reveal, claim: claim.clone(), proven }, context.reader(Role::Reader)?);
+        for hint in mistakes::other_forms(&reader, &filter)? {
+            output::say(format_args!("warning: {}", hint.words));
+        }
         let survey = output::working("Searching", || plan.survey(&reader))?;
         if let Some(claim) = claim.as_ref().filter(|claim| claim.hides_nothing()) {
             output::say(format_args!(

@@ -70,7 +70,8 @@ pub fn other_forms(reader: &Reader, filter: &Filter) -> Result<Vec<Hint>> {
     Ok(hints)
 }
 
-fn other_form(value: &Value<'_>) -> Option<Value<'static>> {
+/// The text of an integer, or the integer of a text.
+pub fn other_form(value: &Value<'_>) -> Option<Value<'static>> {
     match value {
         Value::Text(text) => text.trim().parse().ok().map(Value::Integer),
         Value::Integer(number) => Some(number.to_string().into()),

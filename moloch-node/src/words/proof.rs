@@ -1,8 +1,10 @@
 //! What a proof shows, in words.
 
-use moloch_core::{Change, Filter, Proven, Subject, Trust, WitnessSignature, proof::Survey};
+use moloch_core::{
+    Change, Filter, Proven, Subject, Trust, Value, WitnessSignature, proof::Survey, text::attribute_name,
+};
 
-use super::{count, list};
+use super::{count, list, mistakes::other_form};
 
 /// The cosignatures of the trust file's witnesses, and how many others there are. Anyone can make those.
 pub fn witnesses<'a>(proven: &'a Proven, trust: &Trust) -> (Vec<&'a WitnessSignature>, usize) {
@@ -103,6 +105,11 @@ fn extent(proven: &Proven) -> Vec<String> {
     let excluded = count(proven.excluded, "event");
     let mut lines =
         vec![format!("Among {among} the log has {at_least}{events}{with}. {others}. Shown not to match: {excluded}.")];
+    for (name, value) in &proven.filter.attributes {
+        if let Some(other) = other_form(value) {
+            lines.push(format!("It says nothing of events whose {} is {}.", attribute_name(name), typed(&other)));
+        }
+    }
     if let Err(why) = proven.filter.check_covered_by(&proven.checkpoint) {
         lines.push(format!("It is NOT complete for its whole filter: {why}."));
     }
@@ -137,4 +144,11 @@ pub fn disclosures(survey: &Survey) -> (&'static str, Vec<String>) {
     );
     let lead = "To show that no other event matches, the file discloses each entry's index, id and kind, and:";
     (lead, survey.discloses.iter().map(item).chain([rest]).collect())
+}
+
+fn typed(value: &Value<'_>) -> String {
+    match value {
+        Value::Integer(number) => format!("the integer {number}"),
+        Value::Text(_) => format!("the text {}", value.quoted()),
+    }
 }

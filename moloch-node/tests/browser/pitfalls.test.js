@@ -52,7 +52,12 @@ test("a filter that was typed and not sent holds for periods, exports, proofs an
   await press(page, "Copy link");
   await sees(page, "Copied.");
   assert.match(await page.evaluate(() => navigator.clipboard.readText()), /actor=erin/);
-  await type("carol", /No event matches/);
+  await type("dave", /No event matches/);
+  await press(page, "Start live tail");
+  await type("carol", /^1 matching event/);
+  assert.match(page.url(), /actor=dave/);
+  await page.locator("a.bar").last().click();
+  await page.waitForURL(/actor=carol.*until=/);
   await follow(page, "Prove these");
   await sees(page, /Those with .*carol/);
 });

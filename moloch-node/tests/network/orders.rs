@@ -71,6 +71,11 @@ fn a_filter_that_cannot_match_is_explained_and_erases_nothing_in_silence() {
         site.fails(&format!("admin erase {filter} --reason ticket --yes"), 2, words);
         site.fails(&format!("admin hold {filter} --reason ticket"), 2, words);
     }
+    assert_has(&site.says("prove --attr uid=1001 --complete --yes -o none.proof"), &["uid:=1001 (an integer)"]);
+    assert_has(
+        &site.ok("verify none.proof --attr uid=1001 --complete"),
+        &["nothing of events whose uid is the integer"],
+    );
     site.fails("query --attr uid:=1001 --attr uid:=1002", 2, "given twice");
     assert_has(&site.ok("admin erase --attr uid:=1002 --reason ticket --yes"), &["nothing to erase"]);
 }
@@ -93,4 +98,16 @@ fn the_second_admin_sees_what_an_order_covers() {
     let node = site.serve("node");
     second.connect(&site, &node.url);
     assert_has(&second.says(&sign), &[&summary[..], &["By the chain"]].concat());
+}
+
+#[test]
+fn what_an_erased_event_leaves_undone_is_said() {
+    let site = Site::with_chain();
+    let guarded = site.guarded_event();
+    let request = site.json(&format!("open request {guarded} --reason case"))[0]["request"].clone();
+    let once = site.append("--type once --idempotency-key k");
+    assert_has(&site.ok("append --type once --idempotency-key k"), &["Nothing was written"]);
+    site.ok(&format!("admin erase {guarded} {once} --reason ticket --yes"));
+    assert_has(&site.ok("append --type other --idempotency-key k"), &["Nothing was written", "erased"]);
+    site.fails(&format!("open finish {request}"), 3, "was erased");
 }

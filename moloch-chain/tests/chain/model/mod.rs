@@ -164,7 +164,7 @@ impl Run {
             (&self.rules.keys[number].0, self.rules.name(number), self.fixture.trust().domains());
         let sealer = Sealer::start(domains, &self.fixture.chain.governance().unwrap(), key, Some(&version.policy.name));
         assert_eq!(sealer.is_ok(), version.policy.writers.iter().any(|writer| writer == EVERYONE || writer == name));
-        let (Ok(sealer), stream) = (sealer, StreamId([self.random.random_range(0..4); 16])) else { return };
+        let (Ok(sealer), stream) = (sealer, StreamId([self.random.random_range(0..12); 16])) else { return };
         let (position, previous) = self.streams.get(&(name.clone(), stream)).copied().unwrap_or_default();
         let events: Vec<Event> = (0..self.random.random_range(1..6)).map(|_| random_event(&mut self.random)).collect();
         let bundle = sealer.seal(domains, stream, position, &batch(&events)).sign(domains, key, previous, &[], true);
@@ -175,8 +175,10 @@ impl Run {
     }
 
     fn submit(&mut self) {
-        let from = if self.random.random_bool(0.7) { self.drafts.len().saturating_sub(3) } else { 0 };
-        if let Some(at) = (from..self.drafts.len()).choose(&mut self.random) {
+        // Some drafts wait for long, so that their keys and policies change under them.
+        let from = if self.random.random_bool(0.5) { self.drafts.len().saturating_sub(3) } else { 0 };
+        let is_unsent = |at: &usize| from > 0 || self.drafts[*at].landed.is_none();
+        if let Some(at) = (from..self.drafts.len()).filter(is_unsent).choose(&mut self.random) {
             self.submit_draft(at);
         }
     }

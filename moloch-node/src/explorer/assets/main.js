@@ -65,28 +65,43 @@ async function verify(files) {
   await verifyAll(files);
 }
 
+/** The values that the search's form had when the page came. @param {HTMLFormElement} form */
+function shownValues(form) {
+  const shown = /** @type {HTMLFormElement} */ (form.cloneNode(true));
+  shown.reset();
+  return valuesOf(shown);
+}
+
 /** The search's form, if it says something other than the page shows. */
 function unsentSearch() {
   const form = document.forms.namedItem("filters");
-  if (!form) {
-    return null;
-  }
-  const shown = /** @type {HTMLFormElement} */ (form.cloneNode(true));
-  shown.reset();
-  return String(valuesOf(form)) === String(valuesOf(shown)) ? null : form;
+  return form && String(valuesOf(form)) !== String(shownValues(form)) ? form : null;
 }
 
-/** Runs the search that was typed, with the period of a link or else followed by a press of the same control. */
-function searchFirst(/** @type {HTMLFormElement} */ form, /** @type {HTMLElement} */ control) {
-  const { period } = control.dataset;
-  if (period === undefined) {
-    page.addEventListener("arrive", () => setTimeout(() => document.getElementById(control.id)?.click()), {
-      once: true,
-    });
-  } else {
-    form.since.value = period;
-    form.until.value = "";
+/** Follows a link to another search from what was typed: what the link changes is changed there. */
+function refine(/** @type {HTMLFormElement} */ form, /** @type {HTMLElement} */ link) {
+  const values = valuesOf(form);
+  const shown = shownValues(form);
+  const linked = new URLSearchParams(link.getAttribute("href")?.split("?")[1]);
+  const isChanged = (/** @type {string} */ name) => String(linked.getAll(name)) !== String(shown.getAll(name));
+  // A place among the old rows is no place among the new, and the form has no field for it.
+  const fields = [...shown.keys(), ...linked.keys()].filter((name) => form.elements.namedItem(name));
+  for (const name of new Set("period" in link.dataset ? ["since", "until"] : fields.filter(isChanged))) {
+    values.delete(name);
+    for (const value of linked.getAll(name)) {
+      values.append(name, value);
+    }
   }
+  void go(`#/events?${values}`);
+}
+
+/** Runs the search that was typed, and then does what the control is for. */
+function searchFirst(/** @type {HTMLFormElement} */ form, /** @type {HTMLElement} */ control) {
+  if (!("afterSearch" in control.dataset)) {
+    refine(form, control);
+    return;
+  }
+  page.addEventListener("arrive", () => setTimeout(() => document.getElementById(control.id)?.click()), { once: true });
   form.requestSubmit();
 }
 
@@ -102,7 +117,9 @@ addEventListener("click", (event) => {
     );
     return;
   }
-  const unsent = control.matches("[data-after-search], [data-period]") ? unsentSearch() : null;
+  const unsent = control.matches('[data-after-search], [data-period], main a[href^="#/events?"]')
+    ? unsentSearch()
+    : null;
   if (unsent) {
     event.preventDefault();
     searchFirst(unsent, control);

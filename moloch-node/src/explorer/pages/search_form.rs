@@ -27,7 +27,7 @@ pub fn form(form: &Form) -> Markup {
     let period = |since: Option<&str>, name: &str| {
         let link = since.map_or(timeless.clone(), |since| timeless.with("since", since)).link("events");
         let is_current = form.get("since") == since && !form.has("until");
-        html! { a href=(link) data-period=(since.unwrap_or_default()) aria-current=[is_current.then_some("true")] { (name) } }
+        html! { a href=(link) data-period aria-current=[is_current.then_some("true")] { (name) } }
     };
     html! {
         form.card.filters #filters role="search" aria-label="Filters" data-go="events" {

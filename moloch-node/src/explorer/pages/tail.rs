@@ -17,7 +17,7 @@ pub fn controls(filter: &Filter, size: LogSize, acts: u64) -> Markup {
     html! {
         form data-ask=(Form::of(filter).request("tail")) {
             span #tail-state { (state(size, acts, "Live")) }
-            button.small.icon.play type="submit" data-while="idle" { "Start live tail" }
+            button.small.icon.play #start-tail type="submit" data-after-search data-while="idle" { "Start live tail" }
             (stop_button("Stop live tail"))
         }
     }

@@ -72,8 +72,10 @@ impl Maker {
     }
 
     fn events(&mut self, site: &Site) {
-        site.ok("admin set-policy --built-in all_public");
         for policy in ["default", "all_encrypted", "all_public"] {
+            if policy == "all_public" {
+                site.ok("admin set-policy --built-in all_public");
+            }
             let fields = r#"--actor clerk --resource till/1 --outcome denied --attr amount:=120 --attr note=Zürich"#;
             site.ok(&format!(r#"append --type refund --policy {policy} {fields} --metadata {{"a":[1,null]}}"#));
         }
@@ -134,7 +136,7 @@ impl Maker {
         let proofs = [
             ("prove 2", ""),
             ("prove 2 --reveal time,type,actor,resource,outcome,attributes,metadata,writer", "--expect actor=clerk"),
-            ("prove 6 --reveal amount,metadata", ""),
+            ("prove 8 --reveal amount,metadata", ""),
             ("prove --type refund --reveal actor --complete", "--type refund --complete"),
             ("prove --extends kept.checkpoint", "--extends kept.checkpoint"),
             (
