@@ -279,7 +279,7 @@ fn a_claim_that_is_false_or_would_show_its_value_is_refused_before_proving() {
     let (fixture, written) = chain_of(&[event(0), Event::new("bare"), event(2).attribute("more", 1)]);
     let refused = [
         (everything(), amount(0, 1), format!("false of events {}, {}", written[1], written[2])),
-        (everything(), knows("actor", "monday"), format!("false of event {}", written[1])),
+        (everything(), knows("actor", "monday"), format!("no actor to know in event {}", written[1])),
         (everything(), amount(1, 0), "ends before it starts".into()),
         (everything(), member("actor", &[]), "a set has".into()),
         (everything(), knows("actor", ""), "needs a challenge".into()),
