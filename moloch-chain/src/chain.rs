@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use moloch_core::{
@@ -39,6 +40,8 @@ pub(crate) struct Shared {
     pub keys: Arc<Keys>,
     /// Set once it has joined a cluster.
     pub orderer: OnceLock<Weak<dyn Orderer>>,
+    /// Set once nothing at hand shows that the chain has gone further, or that acts are owed.
+    pub is_up_to_date: AtomicBool,
     /// The count of rewrites when the segments were last let go of.
     rewrites_seen: AtomicU64,
 }
@@ -54,11 +57,19 @@ pub struct Options {
     pub disk: Arc<dyn Disk>,
     /// When a segment closes.
     pub limits: Limits,
+    /// How often the note of the last signed checkpoint is synced. With every block, that doubles a receipt's wait.
+    pub sync_note_every: Duration,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { validators: Vec::new(), trust: None, disk: Arc::new(RealDisk), limits: Limits::default() }
+        Options {
+            validators: Vec::new(),
+            trust: None,
+            disk: Arc::new(RealDisk),
+            limits: Limits::default(),
+            sync_note_every: Duration::from_secs(1),
+        }
     }
 }
 
@@ -147,6 +158,7 @@ impl Chain {
             checkpoints,
             keys,
             orderer: OnceLock::new(),
+            is_up_to_date: AtomicBool::new(false),
             rewrites_seen,
         }));
         if must_recover {
@@ -212,8 +224,23 @@ impl Chain {
         })
     }
 
-    /// Why it takes no writes, if so. It does not block.
+    /// Why it takes no events, if so. Once it has taken one, this does not block.
     pub fn halted(&self) -> Option<Error> {
+        self.obstacle().or_else(|| self.check_up_to_date(false).err())
+    }
+
+    /// Fails unless this node has reason to think that no checkpoint is newer than its own. It may wait a little.
+    pub fn check_current(&self) -> Result<()> {
+        let Some(orderer) = self.orderer()? else { return Ok(()) };
+        let newest = || {
+            let published = self.0.committer.board.get();
+            (published.header.height, published.governance.clone())
+        };
+        let decided = self.0.store.last_header().map_or_else(|| newest().0, |last| last.height);
+        orderer.check_current(decided, self.voting_key(&newest().1).is_some(), &newest)
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<Error> {
         let governance = &self.0.committer.board.get().governance;
         self.0.committer.halted().or_else(|| match self.orderer() {
             Ok(orderer) => orderer?.obstacle(governance, self.voting_key(governance).is_some()),
@@ -282,8 +309,13 @@ pub(crate) fn open_tip(home: &Home, options: &Options, fallback: Option<LogSize>
         Some(head) => Appender::open_at(directory, trust.clone(), &head, options.limits)?,
         None => Appender::open(directory, trust.clone(), fallback.unwrap_or_default(), options.limits)?,
     };
-    let signer =
-        || Signer::new(Keys::new(home, options.validators.clone()), LastSigned::new(home, options.disk.clone()));
+    let signer = || {
+        Signer::new(
+            Keys::new(home, options.validators.clone()),
+            LastSigned::new(home, options.disk.clone()),
+            options.sync_note_every,
+        )
+    };
     let signer = (!options.validators.is_empty()).then(signer);
     Ok(Tip {
         home: home.clone(),

@@ -4,6 +4,7 @@
 //! bundle pays for no hand-over, and under load many share a sync.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -29,6 +30,7 @@ const PREPARED_EVENTS: u32 = 64;
 /// A disk that refused a write counts as unusable for this long, or until one succeeds. A load balancer that has taken
 /// the node out for it sends no write that could.
 const REFUSAL_STANDS: Duration = Duration::from_secs(30);
+const CRASHED: &str = "the chain crashed while making a block, and takes no writes until it is restarted";
 const MEMPOOL_BYTES: usize = 96 << 20;
 
 struct Ticket {
@@ -53,6 +55,8 @@ struct Turn {
     is_taken: bool,
     /// The last block had no room for some bundles.
     has_leftovers: bool,
+    /// A turn ended in a panic, and took its bundles with it.
+    has_crashed: bool,
 }
 
 struct State {
@@ -85,17 +89,23 @@ impl Committer {
     /// Returns once the bundle is under a published checkpoint, with the index of its first event.
     pub fn submit(&self, bundle: CheckedBundle) -> Result<EventIndex> {
         let ticket = Arc::new(Ticket { outcome: OnceLock::new(), gives_up: Instant::now() + OUT_OF_ORDER_WAIT });
+        if self.turn.lock().has_crashed {
+            return Err(Error::Halted(CRASHED.into()));
+        }
         self.pool.admit(bundle, ticket.clone()).map_err(|_| overloaded())?;
         let mut turn = self.turn.lock();
         loop {
             if let Some(outcome) = ticket.outcome.get() {
                 return outcome.clone();
+            } else if turn.has_crashed {
+                return Err(Error::Uncertain(CRASHED.into()));
             } else if turn.is_taken {
                 self.turn_ended.wait(&mut turn);
             } else if turn.has_leftovers || !self.pool.is_empty() || Instant::now() >= ticket.gives_up {
                 turn.is_taken = true;
-                let has_leftovers = MutexGuard::unlocked(&mut turn, || self.commit_waiting());
-                *turn = Turn { is_taken: false, has_leftovers };
+                let leftovers = MutexGuard::unlocked(&mut turn, || self.commit_or_halt());
+                *turn =
+                    Turn { is_taken: false, has_leftovers: leftovers == Some(true), has_crashed: leftovers.is_none() };
                 self.turn_ended.notify_all();
             } else {
                 self.turn_ended.wait_until(&mut turn, ticket.gives_up);
@@ -201,9 +211,15 @@ impl Committer {
         Ok(lock)
     }
 
-    /// Makes one block, and says whether bundles are left that could go into the next.
-    fn commit_waiting(&self) -> bool {
+    /// After a panic nothing in memory can be relied on, so the chain halts.
+    fn commit_or_halt(&self) -> Option<bool> {
         let state = &mut *self.state.lock();
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.commit_waiting(state)));
+        outcome.inspect_err(|_| state.halted = Some(Error::Halted(CRASHED.into()))).ok()
+    }
+
+    /// Makes one block, and says whether bundles are left that could go into the next.
+    fn commit_waiting(&self, state: &mut State) -> bool {
         let lock = self.catch_up(state);
         let arrived: Vec<Waiting> = self.pool.take(MAX_BLOCK_BUNDLES).collect();
         let verdicts =

@@ -2,13 +2,14 @@
 
 use std::{
     ops::Range,
+    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use moloch_core::{
     Acknowledgement, Act, Bundle, Change, Damage, Entry, Error, EventIndex, Head, KeyNumber, Ledger, LogSize,
-    NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, codec::Wire, limits::*,
+    NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, Time, check, codec::Wire, limits::*,
 };
 use moloch_mmr::{Hash, Nodes, Rfc6962, consistency, inclusion};
 
@@ -34,6 +35,28 @@ impl Chain {
         indexes.map(|index| nodes.node(level, index)).collect()
     }
 
+    /// The newest checkpoint that it has now, for a peer.
+    pub fn own_head(&self, known: LogSize) -> Result<Head> {
+        let newest = self.newest()?;
+        if newest.size() < known {
+            return Err(behind(newest.size(), known));
+        }
+        newest.head(&self.0.store, known)
+    }
+
+    /// A writer that has seen a longer log would refuse its receipt, and write the same events again.
+    fn check_has_had(&self, known: LogSize) -> Result<()> {
+        if known <= self.0.committer.board.get().size() {
+            return Ok(());
+        }
+        let size = self.newest()?.size();
+        check!(
+            known <= size,
+            "nothing was written: the log has {size} entries, and its writer has seen {known}, so it was rolled back"
+        );
+        Ok(())
+    }
+
     /// In a cluster, a client may have seen more of the log at another node. This waits a little to get as far.
     fn reach(&self, size: LogSize) -> Result<()> {
         let board = &self.0.committer.board;
@@ -42,9 +65,7 @@ impl Chain {
         }
         board.wait(LogSize(size.0 - 1), LAG_WAIT);
         match board.get().size() {
-            own if own < size => {
-                Err(Error::Unavailable(format!("this node is behind: it has {own} of {size} entries")))
-            }
+            own if own < size => Err(behind(own, size)),
             _ => Ok(()),
         }
     }
@@ -62,6 +83,10 @@ impl Chain {
             ))),
         }
     }
+}
+
+fn behind(own: LogSize, size: LogSize) -> Error {
+    Error::Unavailable(format!("this node is behind: it has {own} of {size} entries"))
 }
 
 /// As many of the items as one answer holds.
@@ -108,13 +133,18 @@ impl Ledger for Chain {
 
     fn submit(&self, bundle: &Bundle, known: LogSize) -> Result<Acknowledgement> {
         let check = || check_new(self.trust().domains(), bundle.clone());
+        self.check_up_to_date(bundle.act().is_some())?;
         let first = match self.orderer()? {
             Some(orderer) => {
                 let checked = check()?;
-                self.halted().map_or_else(|| self.reach(known), Err).and_then(|()| orderer.order(checked))?
+                self.obstacle().map_or_else(|| self.reach(known), Err).and_then(|()| orderer.order(checked))?
             }
             None => {
                 self.0.committer.check_room(bundle.bytes().len())?;
+                self.check_has_had(known)?;
+                if !self.0.is_up_to_date.load(Relaxed) {
+                    self.rejoining().clear()?;
+                }
                 self.0.committer.submit(check()?)?
             }
         };
@@ -196,6 +226,10 @@ impl Ledger for Chain {
 
     fn health(&self) -> Result<Vec<NodeHealth>> {
         self.orderer()?.map_or(Ok(Vec::new()), |orderer| orderer.health(self, self.newest()?.header.height))
+    }
+
+    fn clocks(&self) -> Result<Vec<(KeyNumber, Time)>> {
+        self.orderer()?.map_or(Ok(Vec::new()), |orderer| orderer.clocks(self))
     }
 
     fn witnessed(&self) -> Result<Vec<Head>> {

@@ -26,8 +26,10 @@ mod granted;
 mod keyless;
 mod ledger;
 mod loss;
+mod lost_acts;
 mod lost_checkpoint;
 pub mod member;
+mod outdated;
 mod published;
 mod recovery;
 pub mod repair;
@@ -43,7 +45,8 @@ mod witnessed;
 
 pub use chain::{Chain, Options, Status};
 pub use genesis::Setup;
-pub use loss::Accepted;
+pub use loss::{Accepted, Rest};
+pub use lost_acts::LostActs;
 pub use witnessed::Witnessed;
 
 #[cfg(doctest)]

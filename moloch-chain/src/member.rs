@@ -22,6 +22,8 @@ use crate::{
     rules::{BlockBuilder, Built},
 };
 
+pub(crate) const CONSENSUS_LOG: &str = "consensus-log";
+
 /// What orders a chain's bundles in its place.
 pub trait Orderer: Send + Sync {
     /// Returns once the bundle is under a published checkpoint, with the index of its first event.
@@ -32,6 +34,13 @@ pub trait Orderer: Send + Sync {
 
     /// How each node stands, given the height of this one.
     fn health(&self, chain: &Chain, height: Height) -> Result<Vec<NodeHealth>>;
+
+    /// What the clock of each node in reach reads.
+    fn clocks(&self, chain: &Chain) -> Result<Vec<(KeyNumber, Time)>>;
+
+    /// Fails unless this node's `newest` final block is soon the `decided` one, and as high as the validators' are.
+    fn check_current(&self, decided: Height, votes: bool, newest: &dyn Fn() -> (Height, Arc<Governance>))
+    -> Result<()>;
 }
 
 /// The right to add agreed blocks to a chain. Clones share it.
@@ -99,8 +108,23 @@ impl Member {
     /// Opens its journals, which one thread may have at a time.
     pub fn journals(&self) -> Result<Journals> {
         let home = Directory::new(self.chain.home().path(), self.chain.0.disk.clone());
-        let log = Journal::open(&home, "consensus-log")?.keeping_heights_whole();
+        let log = Journal::open_strict(&home, CONSENSUS_LOG)?;
         Ok(Journals { log, undecided: Journal::open(&self.data(), "undecided")? })
+    }
+
+    /// How many admin acts its home knows the chain to have. With more than the log has, the log is behind.
+    pub fn acts_known(&self) -> Result<u64> {
+        self.chain.acts_known()
+    }
+
+    /// Whether it was recovered, and has yet to hear that no peer has more.
+    pub fn is_rejoining(&self) -> bool {
+        self.chain.rejoining().is_marked()
+    }
+
+    /// Notes that it has heard so.
+    pub fn note_rejoined(&self) -> Result<()> {
+        self.chain.rejoining().clear()
     }
 
     /// Fails unless the largest block could be written now.

@@ -4,14 +4,13 @@
 
 use std::{fs, io::ErrorKind, sync::Arc};
 
-use bytes::Bytes;
 use moloch_core::{Change, Checkpoint, Error, Governance, Home, LogSize, Result, Trust, check, files};
-use moloch_storage::{Checkpoints, Directory, RealDisk, SegmentFile, without_erased};
+use moloch_storage::{Checkpoints, Directory, RealDisk, SegmentFile};
 
 use crate::{
     Chain,
     audit::audit_files,
-    backup::copy_notes,
+    backup::{copy_handovers, without_erased_bodies},
     chain::lock_home,
     keyless::data,
     signer::LastSigned,
@@ -112,7 +111,8 @@ impl Staged {
                 &[&bytes[..uncovered.map_or(bytes.len(), |piece| piece.bytes.start)]],
             )?;
         }
-        copy_notes(from, trust, checkpoint, copy)?;
+        copy_handovers(from, trust, checkpoint, &data(copy))?;
+        Checkpoints::new(&data(copy)).reset(checkpoint.note())?;
         let faults = audit_files(copy, trust, None, progress)?.faults.join("\n");
         let faults = faults.replace(&copy.path().display().to_string(), &from.path().display().to_string());
         check!(faults.is_empty(), "the backup fails its audit, and nothing was restored:\n{faults}");
@@ -129,20 +129,10 @@ impl Drop for Staged {
 
 /// Removes the bodies that these acts order erased from sound segments that nobody else is using.
 fn erase(directory: &Directory, trust: &Trust, governance: &Governance) -> Result<()> {
-    let ordered = |span| governance.erased_within(span).collect();
     for file in SegmentFile::list(directory)? {
-        let bytes = file.map()?;
-        let (preamble, walk) = file.walk(trust.chain(), &bytes);
-        let (mut parts, mut changed) = (vec![Bytes::from(preamble?.to_bytes())], false);
-        for block in walk.filter_map(|piece| piece.block) {
-            let erased = without_erased(trust.domains(), &block, &ordered).map_err(Error::Check)?;
-            changed |= erased.is_some();
-            parts.extend(erased.unwrap_or(block).pieces());
-        }
-        if changed {
+        if let Some(bytes) = without_erased_bodies(&file, &file.read_uncached()?, trust, governance)? {
             file.remove_index(directory)?;
-            directory
-                .replace(&SegmentFile::name(file.start), &parts.iter().map(|part| &part[..]).collect::<Vec<_>>())?;
+            directory.replace(&SegmentFile::name(file.start), &[&bytes])?;
         }
     }
     Ok(())

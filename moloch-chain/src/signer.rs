@@ -13,9 +13,6 @@ use moloch_mmr::Rfc6962;
 use moloch_storage::{Directory, Disk, Slot, Store};
 use parking_lot::Mutex;
 
-/// Syncing the note with every block would double a receipt's wait. The kernel writes it within half a minute anyway.
-const SYNC_EVERY: Duration = Duration::from_secs(1);
-
 /// The note of a home.
 pub(crate) struct LastSigned(Slot);
 
@@ -26,6 +23,14 @@ impl LastSigned {
 
     pub fn read(&self) -> Result<Option<TreeHead>> {
         self.0.read()
+    }
+
+    /// The same, which must be there.
+    pub fn last(&self) -> Result<TreeHead> {
+        self.read()?.ok_or_else(|| {
+            let why = "the note of the last signed checkpoint is missing, so this log may be an old copy";
+            Error::Halted(format!("{why}: see `moloch recover --help`"))
+        })
     }
 
     pub fn reset(&self, head: &TreeHead) -> Result<()> {
@@ -83,14 +88,15 @@ impl Keys {
 pub(crate) struct Signer {
     pub keys: Arc<Keys>,
     note: LastSigned,
+    sync_every: Duration,
     synced: Instant,
     /// A checkpoint that is being signed while its block is synced. Only `sign` lets it out.
     ahead: Option<(TreeHead, mpsc::Receiver<String>)>,
 }
 
 impl Signer {
-    pub fn new(keys: Arc<Keys>, note: LastSigned) -> Signer {
-        Signer { keys, note, synced: Instant::now(), ahead: None }
+    pub fn new(keys: Arc<Keys>, note: LastSigned, sync_every: Duration) -> Signer {
+        Signer { keys, note, sync_every, synced: Instant::now(), ahead: None }
     }
 
     /// The key that makes a log of this size final on its own, or why there is none.
@@ -107,10 +113,7 @@ impl Signer {
 
     /// What it signed last, which it must know in order to sign.
     pub fn last(&self) -> Result<TreeHead> {
-        self.note.read()?.ok_or_else(|| {
-            let why = "the note of the last signed checkpoint is missing, so this log may be an old copy";
-            Error::Halted(format!("{why}: see `moloch recover --help`"))
-        })
+        self.note.last()
     }
 
     /// Makes the note of a log that was signed survive a power cut.
@@ -143,7 +146,7 @@ impl Signer {
     /// Notes a log that is on disk, and about to be cosigned or known to be final.
     pub fn note(&mut self, head: &TreeHead) -> Result<()> {
         self.note.0.write(head)?;
-        if self.synced.elapsed() > SYNC_EVERY {
+        if self.synced.elapsed() >= self.sync_every {
             self.synced = Instant::now();
             self.note.0.sync()?;
         }

@@ -5,9 +5,13 @@
 //! those acts change the validators, it moves its trust forward by their handovers.
 
 use std::{
+    cmp::Reverse,
     fmt::Display,
     ops::Range,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -33,6 +37,8 @@ pub struct Client {
     ledger: Arc<dyn Ledger>,
     trust: Arc<Trust>,
     newest: Arc<Mutex<Arc<View>>>,
+    /// The last checkpoint that it was shown failed its check, as after a fork.
+    is_in_doubt: Arc<AtomicBool>,
     patience: Duration,
 }
 
@@ -55,10 +61,9 @@ impl Client {
 
     /// The same, for a caller that has checked the first of the chain's acts already.
     pub fn knowing(ledger: Arc<dyn Ledger>, trust: Arc<Trust>, acts: Arc<Governance>) -> Result<Client> {
-        let head = ledger.head(LogSize(0), Duration::ZERO)?;
-        let (checkpoint, governance) = verify_head(&*ledger, &trust, acts, &head)?;
-        let newest = Arc::new(Mutex::new(Arc::new(View { checkpoint, header: head.header, governance })));
-        Ok(Client { ledger, trust, newest, patience: PATIENCE })
+        let (view, _) = newest_signed(&*ledger, &trust, &acts, ledger.heads(LogSize(0))?)?;
+        let newest = Arc::new(Mutex::new(Arc::new(view)));
+        Ok(Client { ledger, trust, newest, is_in_doubt: Arc::default(), patience: PATIENCE })
     }
 
     /// Sets how long a write is tried again while the chain is unavailable.
@@ -93,7 +98,11 @@ impl Client {
     /// The newest view, once the log has grown or this long has passed.
     pub fn wait(&self, at_most: Duration) -> Result<Arc<View>> {
         let known = self.view();
-        self.accept(self.ledger.head(known.checkpoint.size(), at_most)?, &known)
+        let heads = match at_most {
+            Duration::ZERO => self.ledger.heads(known.checkpoint.size())?,
+            _ => vec![self.ledger.head(known.checkpoint.size(), at_most)?],
+        };
+        self.accept(heads, &known)
     }
 
     /// Checks that the chain extends a checkpoint kept from earlier, and gives the proof.
@@ -138,31 +147,49 @@ impl Client {
         Ok(())
     }
 
-    /// Checks the answer to a call that was made when `known` was our newest view.
-    fn accept(&self, head: Head, known: &View) -> Result<Arc<View>> {
-        let mut newest = self.newest.lock();
-        if TreeHead::claimed_by(&head.note).is_ok_and(|(_, claimed)| claimed == *newest.checkpoint.head()) {
-            return Ok(newest.clone());
+    /// Checks the answers to a call that was made when `known` was our newest view.
+    fn accept(&self, heads: Vec<Head>, known: &View) -> Result<Arc<View>> {
+        let outcome = self.advance(heads, known);
+        if matches!(outcome, Ok(_) | Err(Error::Check(_))) {
+            self.is_in_doubt.store(outcome.is_err(), Relaxed);
         }
-        let (checkpoint, governance) = verify_head(&*self.ledger, &self.trust, newest.governance.clone(), &head)?;
-        checkpoint.head().extends(known.checkpoint.head(), &head.consistency)?;
+        outcome
+    }
+
+    /// No lock is held while the ledger is asked, so a slow node holds up nobody who only wants the view.
+    fn advance(&self, heads: Vec<Head>, known: &View) -> Result<Arc<View>> {
+        let mut newest = self.view();
+        let is_newest =
+            |head: &Head| TreeHead::claimed_by(&head.note).is_ok_and(|(_, it)| it == *newest.checkpoint.head());
+        if !heads.is_empty() && heads.iter().all(is_newest) {
+            return Ok(newest);
+        }
+        let (view, path) = newest_signed(&*self.ledger, &self.trust, &newest.governance, heads)?;
+        view.checkpoint.head().extends(known.checkpoint.head(), &path)?;
         check!(
-            head.header.acts >= known.header.acts,
+            view.header.acts >= known.header.acts,
             "the node's newest block takes back admin act {}",
-            head.header.acts
+            view.header.acts
         );
-        check!(head.header.sealed.includes(known.header.sealed), "{DENIES_SEALED}");
-        // Another call may have moved us on meanwhile, to either side of this answer.
-        if newest.checkpoint.size() != known.checkpoint.size() {
-            let mut both = [newest.checkpoint.head(), checkpoint.head()];
-            both.sort_by_key(|head| head.size);
-            consistency(&*self.ledger, both[0], both[1])?;
+        check!(view.header.sealed.includes(known.header.sealed), "{DENIES_SEALED}");
+        let view = Arc::new(view);
+        loop {
+            // Another call may have moved us on meanwhile, to either side of this answer.
+            if newest.checkpoint.size() != known.checkpoint.size() {
+                let mut both = [newest.checkpoint.head(), view.checkpoint.head()];
+                both.sort_by_key(|head| head.size);
+                consistency(&*self.ledger, both[0], both[1])?;
+            }
+            if view.checkpoint.size() <= newest.checkpoint.size() {
+                return Ok(view);
+            }
+            let mut shared = self.newest.lock();
+            if Arc::ptr_eq(&shared, &newest) {
+                *shared = view.clone();
+                return Ok(view);
+            }
+            newest = shared.clone();
         }
-        let view = Arc::new(View { checkpoint, header: head.header, governance });
-        if view.checkpoint.size() > newest.checkpoint.size() {
-            *newest = view.clone();
-        }
-        Ok(view)
     }
 
     /// Submits a bundle and checks its receipt. It is sent again after a passing fault, and lands once.
@@ -196,9 +223,10 @@ impl Client {
     }
 
     fn submit_once(&self, bundle: &Bundle) -> Result<BundleReceipt> {
-        let known = self.view();
+        // On another history the bundle would land, and its receipt fail, however often it was sealed again.
+        let known = if self.is_in_doubt.load(Relaxed) { self.sync()? } else { self.view() };
         let answer = self.ledger.submit(bundle, known.checkpoint.size())?;
-        let view = self.accept(answer.head, &known).map_err(|error| match error {
+        let view = self.accept(vec![answer.head], &known).map_err(|error| match error {
             Error::Check(_) => error,
             unchecked => Error::Uncertain(unchecked.to_string()),
         })?;
@@ -271,6 +299,33 @@ impl Client {
 pub(crate) fn consistency(ledger: &dyn Ledger, old: &TreeHead, new: &TreeHead) -> Result<Vec<Hash>> {
     let path = if old.size < new.size { ledger.consistency(old.size, new.size)? } else { Vec::new() };
     new.extends(old, &path).map(|()| path)
+}
+
+/// The largest of the heads that holds, and its path from the size that was known. So one node can neither hold a
+/// client back nor, by a false claim, stop it.
+fn newest_signed(
+    ledger: &dyn Ledger,
+    trust: &Trust,
+    acts: &Arc<Governance>,
+    mut heads: Vec<Head>,
+) -> Result<(View, Vec<Hash>)> {
+    let in_use = heads.first().map(|head| head.header.size());
+    heads.sort_by_key(|head| Reverse(head.header.size()));
+    let mut failure = None;
+    for head in heads {
+        match verify_head(ledger, trust, acts.clone(), &head) {
+            Ok((checkpoint, governance)) => {
+                if in_use < Some(checkpoint.size()) {
+                    // That node waits to get as far, or leaves later questions to another.
+                    ledger.head(checkpoint.size(), Duration::ZERO)?;
+                }
+                return Ok((View { checkpoint, header: head.header, governance }, head.consistency));
+            }
+            Err(error @ Error::Check(_)) => failure = failure.or(Some(error)),
+            Err(error) => return Err(error),
+        }
+    }
+    Err(failure.unwrap_or_else(|| Error::Unavailable("no node gave a checkpoint".into())))
 }
 
 /// Checks a head and the acts that it names, and moves `trust` into any epoch that they begin.

@@ -43,6 +43,18 @@ impl Home {
         self.0.join("trust.toml")
     }
 
+    /// Where the settings of its node and its gateway are.
+    pub fn settings_path(&self) -> PathBuf {
+        self.0.join("moloch.toml")
+    }
+
+    /// Whether its settings make it a node of a cluster. Settings that cannot be read may.
+    pub fn has_peers(&self) -> bool {
+        let names_cluster =
+            |text: &str| Ok(text.parse::<toml::Table>().map_or(true, |all| all.contains_key("cluster")));
+        self.settings_path().exists() && files::parse(&self.settings_path(), names_cluster).unwrap_or(true)
+    }
+
     /// Reads the trust file.
     pub fn trust(&self) -> Result<Trust> {
         if !self.trust_path().exists() {

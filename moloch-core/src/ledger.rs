@@ -16,6 +16,11 @@ pub trait Ledger: Send + Sync {
     /// The newest final checkpoint, once the log is larger than `known` or `wait` has passed.
     fn head(&self, known: LogSize, wait: Duration) -> Result<Head>;
 
+    /// The newest final checkpoint of each of its nodes that answers in time. The one in use is first.
+    fn heads(&self, known: LogSize) -> Result<Vec<Head>> {
+        self.head(known, Duration::ZERO).map(|head| vec![head])
+    }
+
     /// Admin acts, from this number on.
     fn acts(&self, from: u64) -> Result<Vec<Act>>;
 
@@ -57,6 +62,11 @@ pub trait Ledger: Send + Sync {
 
     /// How the nodes of its cluster stand. A chain that is not running in one knows of none.
     fn health(&self) -> Result<Vec<NodeHealth>> {
+        Ok(Vec::new())
+    }
+
+    /// What the clocks of those nodes read, as far as they are in reach.
+    fn clocks(&self) -> Result<Vec<(KeyNumber, Time)>> {
         Ok(Vec::new())
     }
 

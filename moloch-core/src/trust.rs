@@ -151,6 +151,13 @@ impl Trust {
         Trust { witnesses, ..self.clone() }
     }
 
+    /// A copy that ends with this epoch.
+    pub fn through(&self, epoch: u32) -> Trust {
+        let copy = self.clone();
+        copy.epochs.write().truncate(epoch as usize + 1);
+        copy
+    }
+
     /// The chain's id.
     pub fn chain(&self) -> ChainId {
         self.domains.chain

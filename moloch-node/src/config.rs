@@ -169,7 +169,7 @@ impl ClusterConfig {
 
 impl Config {
     pub(crate) fn path(home: &Home) -> PathBuf {
-        home.path().join("moloch.toml")
+        home.settings_path()
     }
 
     /// Reads a home's file, in which paths start from the home.

@@ -111,20 +111,50 @@ impl Directory {
         DiskFile::open(&path).map_err(Error::io(&path))
     }
 
-    pub(crate) fn remove(&self, name: &str) -> Result<()> {
+    /// Removes a file, if it exists.
+    pub fn remove(&self, name: &str) -> Result<()> {
         self.perform(Operation::Remove(&self.path(name)))
     }
 
-    pub(crate) fn sync(&self) -> Result<()> {
+    /// Makes its names durable.
+    pub fn sync(&self) -> Result<()> {
         self.perform(Operation::SyncDirectory(&self.path))
     }
 
     /// Starts a file that gets its name only when it is whole.
-    pub(crate) fn draft(&self, name: &str) -> Result<Draft<'_>> {
+    pub(crate) fn draft(&self, name: &str) -> Result<Draft> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
+        let (directory, name) = self.behind(name)?;
         let temporary = format!("{name}.{}-{}.{DRAFT}", std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed));
-        self.remove(&temporary)?;
-        Ok(Draft { file: self.open(&temporary)?, directory: self, path: self.path(name), length: 0 })
+        directory.remove(&temporary)?;
+        Ok(Draft { file: directory.open(&temporary)?, path: directory.path(&name), directory, length: 0 })
+    }
+
+    /// Where a file really is. A rename would take the place of a symbolic link, and leave its target whole.
+    fn behind(&self, name: &str) -> Result<(Directory, String)> {
+        let link = self.path(name);
+        if !link.is_symlink() || !link.exists() {
+            return Ok((self.clone(), name.to_owned()));
+        }
+        let target = link.canonicalize().map_err(Error::io(&link))?;
+        let name = target.file_name().and_then(|name| name.to_str());
+        let (parent, name) = target.parent().zip(name).ok_or_else(|| {
+            Error::Input(format!("{} links to {}, which is no name for it", link.display(), target.display()))
+        })?;
+        let directory = Directory::new(parent, self.disk.clone());
+        // Nothing else sweeps there.
+        directory.remove_drafts(&format!("{name}."))?;
+        Ok((directory, name.to_owned()))
+    }
+
+    /// Removes the drafts with this start that processes have left behind. None may be in the making.
+    pub fn remove_drafts(&self, start: &str) -> Result<()> {
+        let is_draft = |name: &&String| name.ends_with(&format!(".{DRAFT}")) || name.starts_with(files::Draft::PREFIX);
+        self.names()?
+            .iter()
+            .filter(is_draft)
+            .filter(|name| name.starts_with(start))
+            .try_for_each(|name| self.remove(name))
     }
 
     /// Fails unless a file of this size can be written now. It leaves none.
@@ -145,14 +175,14 @@ impl Directory {
     }
 }
 
-pub(crate) struct Draft<'a> {
-    directory: &'a Directory,
+pub(crate) struct Draft {
+    directory: Directory,
     file: DiskFile,
     path: PathBuf,
     length: u64,
 }
 
-impl Draft<'_> {
+impl Draft {
     pub fn write(&mut self, parts: &[&[u8]]) -> Result<()> {
         self.directory.perform(Operation::Write(&self.file, self.length, parts))?;
         self.length += parts.iter().map(|part| part.len() as u64).sum::<u64>();
@@ -172,7 +202,7 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for Draft {
     fn drop(&mut self) {
         // If this fails too, the next erasure sweeps it up.
         drop(self.directory.perform(Operation::Remove(&self.file.path)));

@@ -70,7 +70,9 @@ impl Store {
     }
 
     fn rewrite(&self, closed: &Closed, owed: &impl Fn(Range<u64>) -> Vec<Range<u64>>) -> Result<()> {
-        let (file, bytes, domains) = (&closed.file, closed.file.map()?, self.trust.domains());
+        let (file, domains) = (&closed.file, self.trust.domains());
+        // Most of it is copied unchecked, so a read that fails must fail the erasure. A mapping would give zeros.
+        let bytes = file.read_uncached()?;
         let (mut offset, mut first) = (file.preamble(self.trust.chain(), &bytes)?.1, file.start);
         let mut draft = self.directory.draft(&SegmentFile::name(file.start))?;
         let mut kept_from = 0;

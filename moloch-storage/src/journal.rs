@@ -3,6 +3,9 @@
 //! Each height overwrites the one before in place, so the file does not grow and a sync changes no metadata. A record
 //! is a version, the height, a length, its bytes and a checksum. The first that is torn, or of another height, ends
 //! the journal: nothing was said on the strength of it.
+//!
+//! A [strict](Journal::open_strict) journal follows each sync with a mark, which is an empty record. All before a mark
+//! was durable once, so a bad record there is damage, and no torn write.
 
 use std::fs;
 
@@ -28,29 +31,53 @@ pub struct Journal {
     length: u64,
     /// The pieces of the records since the last sync.
     unwritten: Vec<Bytes>,
-    keeps_heights_whole: bool,
+    is_strict: bool,
+    is_damaged: bool,
 }
 
 impl Journal {
     /// Opens one, and makes what it holds durable.
     pub fn open(directory: &Directory, name: &str) -> Result<Journal> {
-        let (file, directory) = (directory.open(name)?, directory.clone());
-        let Contents { height, bytes, .. } = Contents::of(&file)?;
-        // After a failed sync the kernel may show bytes that it will never write, so they are written again.
-        directory.perform(Operation::Write(&file, 0, &[&bytes]))?;
-        let length = bytes.len() as u64;
-        let mut journal =
-            Journal { directory, file, height, length, unwritten: Vec::new(), keeps_heights_whole: false };
-        // A record past a torn one must not come back once the gap is filled.
-        journal.cut().and_then(|()| journal.directory.sync()).map(|()| journal)
+        Journal::open_as(directory, name, false)
     }
 
-    /// Makes a power cut leave either all that was synced of a height, or a journal that is about a later one.
+    /// Opens one that tells damage from a torn write, and in which a power cut leaves either all that was synced of a
+    /// height, or a later height.
     ///
     /// Otherwise the next height could overwrite the end of it and not the start. A validator whose data was then
     /// restored would take the start for all that it had said. It costs a sync where a height begins with many records.
-    pub fn keeping_heights_whole(self) -> Journal {
-        Journal { keeps_heights_whole: true, ..self }
+    pub fn open_strict(directory: &Directory, name: &str) -> Result<Journal> {
+        Journal::open_as(directory, name, true)
+    }
+
+    fn open_as(directory: &Directory, name: &str, is_strict: bool) -> Result<Journal> {
+        let file = directory.open(name)?;
+        let Contents { height, bytes, marked_later, .. } = Contents::of(&file)?;
+        let mut journal = Journal {
+            directory: directory.clone(),
+            file,
+            height,
+            length: bytes.len() as u64,
+            unwritten: Vec::new(),
+            is_strict,
+            is_damaged: false,
+        };
+        if let Some(height) = marked_later.filter(|_| is_strict) {
+            // The file stays as it is, so that the next start finds the damage too.
+            return Ok(Journal { height, length: 0, is_damaged: true, ..journal });
+        }
+        // After a failed sync the kernel may show bytes that it will never write, so they are written again.
+        directory.perform(Operation::Write(&journal.file, 0, &[&bytes]))?;
+        // A record past a torn one must not come back once the gap is filled.
+        journal.cut()?;
+        directory.sync()?;
+        journal.mark();
+        Ok(journal)
+    }
+
+    /// Whether it has lost records of its height that were synced. It then gives none.
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged
     }
 
     /// The height that it is about.
@@ -63,6 +90,7 @@ impl Journal {
         self.unwritten.clear();
         if std::mem::replace(&mut self.height, height) != height {
             self.length = 0;
+            self.is_damaged = false;
         }
         if self.length == 0 { Ok(Vec::new()) } else { Contents::of(&self.file).map(|contents| contents.records) }
     }
@@ -75,10 +103,25 @@ impl Journal {
     /// Makes every record durable.
     pub fn sync(&mut self) -> Result<()> {
         let unwritten = std::mem::take(&mut self.unwritten);
-        if self.keeps_heights_whole && self.length == 0 && bytes_of(&unwritten) > SECTOR_BYTES {
+        if self.is_strict && self.length == 0 && bytes_of(&unwritten) > SECTOR_BYTES {
             self.write(&framed(self.height, Vec::new()))?;
         }
-        if unwritten.is_empty() { Ok(()) } else { self.write(&unwritten) }
+        if !unwritten.is_empty() {
+            self.write(&unwritten)?;
+            self.mark();
+        }
+        Ok(())
+    }
+
+    /// The next sync makes it durable. If it cannot be written, the next record takes its place.
+    fn mark(&mut self) {
+        let mark = framed(self.height, Vec::new()).concat();
+        if self.is_strict
+            && self.length > 0
+            && self.directory.perform(Operation::Write(&self.file, self.length, &[&mark])).is_ok()
+        {
+            self.length += mark.len() as u64;
+        }
     }
 
     /// Durably removes what is left of earlier heights.
@@ -101,8 +144,10 @@ impl Journal {
 struct Contents {
     height: Height,
     bytes: Bytes,
-    /// Without the empty one, which only names the height.
+    /// Without the empty ones.
     records: Vec<Bytes>,
+    /// The greatest height of a mark past those, unless it is left from an earlier height.
+    marked_later: Option<Height>,
 }
 
 impl Contents {
@@ -118,8 +163,15 @@ impl Contents {
             (own_height, length) = (height, end);
             records.extend(Some(record).filter(|record| !record.is_empty()));
         }
-        Ok(Contents { height: own_height, bytes: whole.slice(..length), records })
+        let marks = (length..whole.len()).filter_map(|start| mark_at(&whole, start));
+        let marked_later = marks.max().filter(|height| *height >= own_height);
+        Ok(Contents { height: own_height, bytes: whole.slice(..length), records, marked_later })
     }
+}
+
+fn mark_at(whole: &Bytes, start: usize) -> Option<Height> {
+    let (version, (height, length)) = <(u8, (Height, u32))>::take(&mut &whole[start..]).ok()?;
+    (version == VERSION && length == 0 && read_record(whole, start).is_ok()).then_some(height)
 }
 
 fn bytes_of(pieces: &[Bytes]) -> usize {

@@ -105,6 +105,12 @@ impl SegmentFile {
         directory.remove(&Index::name(self.start))
     }
 
+    /// Removes it and its index.
+    pub fn remove(&self, directory: &Directory) -> Result<()> {
+        self.remove_index(directory)?;
+        directory.remove(&SegmentFile::name(self.start))
+    }
+
     fn check_exists(&self) -> Result<()> {
         if self.path.exists() { Ok(()) } else { Err(self.damaged(0, "the file is missing")) }
     }

@@ -130,9 +130,13 @@ impl Checkpoints {
 
     /// Stores a note in place of both, durably.
     pub fn reset(&self, note: &str) -> Result<()> {
-        // Otherwise a power cut could tear both.
+        // A power cut must not tear both, so one that is torn already goes first.
         self.sync()?;
-        self.0.iter().try_for_each(|slot| slot.write_durably(&note.to_owned()))
+        let mut slots = self.0.each_ref();
+        if matches!(slots[1].read::<String>(), Ok(None)) {
+            slots.reverse();
+        }
+        slots.iter().try_for_each(|slot| slot.write_durably(&note.to_owned()))
     }
 
     /// Writes each note again as it is, so that a sync covers what an earlier process left unsynced.

@@ -13,6 +13,8 @@ use super::{Report, auditor::Auditor, unreadable};
 use crate::{
     Chain,
     keyless::{Vouched, data, lost_handover},
+    restore::acts_in,
+    spare_acts::acts_after,
 };
 
 pub(super) fn audit(
@@ -57,7 +59,14 @@ pub(super) fn audit(
         }
         Ok::<_, Error>(())
     })?;
-    let mut report = walk.auditor.finish(|| Chain::open_keyless(home, trust)?.governance())?;
+    let mut awaits_orders = false;
+    let mut report = walk.auditor.finish(|| {
+        let spare = acts_in(home, trust);
+        let own = opened.as_ref().map_err(Error::clone).and_then(Chain::governance)?;
+        awaits_orders = !acts_after(&own, &spare).is_empty();
+        Ok(if awaits_orders { spare } else { own })
+    })?;
+    report.awaits_orders = awaits_orders;
     if report.faults.is_empty() {
         report.rebuilt = derived.map_err(Error::clone)?.finish()?;
     }

@@ -36,6 +36,8 @@ pub struct Report {
     pub set_back: Vec<EventIndex>,
     /// How many indexes or catalogs did not match the blocks, and were built again.
     pub rebuilt: usize,
+    /// Whether bodies are gone under admins' orders that the home has, and the log has yet to get.
+    pub awaits_orders: bool,
 }
 
 impl Report {

@@ -38,7 +38,8 @@ impl Mender<'_, '_> {
         let signed = Vouched::of(self.home, self.trust)?.longest().map_or(u64::MAX, |head| head.size.0);
         let (end, is_last) = later.map_or((signed, true), |later| (later.start, false));
 
-        let old = file.map().unwrap_or_default();
+        // What is checked must be what is written. A mapping reads around a bad sector, but may change under us.
+        let old = file.read_uncached().unwrap_or_else(|_| Bytes::copy_from_slice(&file.map().unwrap_or_default()));
         file.refuse_newer(self.trust.chain(), &old)?;
         let (own_preamble, walk) = file.walk(self.trust.chain(), &old);
         let mut own: BTreeMap<u64, (Range<usize>, Block)> =

@@ -14,14 +14,16 @@ use crate::fixture::{
 };
 
 const NAME: &str = "journal";
+const MARK_BYTES: usize = 17;
 
 fn open(path: &Path, disk: Arc<dyn Disk>) -> Result<Journal> {
-    Journal::open(&Directory::new(path, disk), NAME).map(Journal::keeping_heights_whole)
+    Journal::open_strict(&Directory::new(path, disk), NAME)
 }
 
 /// The height that a restart finds, and its records.
 fn found(path: &Path) -> (u64, Vec<Bytes>) {
     let mut journal = open(path, Arc::new(RealDisk)).unwrap();
+    assert!(!journal.is_damaged());
     (journal.height().0, journal.turn_to(journal.height()).unwrap())
 }
 
@@ -47,13 +49,35 @@ fn a_torn_record_ends_it_for_good() {
     let directory = TempDir::new().unwrap();
     let (path, reopened) = (directory.path().join(NAME), || open(directory.path(), Arc::new(RealDisk)).unwrap());
     write(&mut reopened(), 1, &["one", "two", "end"]).unwrap();
-    let whole = fs::read(&path).unwrap();
+    // As before the sync returned, which is when the mark is written.
+    let mut whole = fs::read(&path).unwrap();
+    whole.truncate(whole.len() - MARK_BYTES);
     for at in whole.len() / 3..whole.len() / 3 * 2 {
         let mut torn = whole.clone();
         torn[at] ^= 0x40;
         fs::write(&path, torn).unwrap();
         write(&mut reopened(), 1, &["TWO"]).unwrap();
         assert_eq!(found(directory.path()).1, ["one", "TWO"]);
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_what_was_synced_is_damage_and_is_left_as_it_is() {
+    let directory = TempDir::new().unwrap();
+    let (path, reopened) = (directory.path().join(NAME), || open(directory.path(), Arc::new(RealDisk)).unwrap());
+    let mut journal = reopened();
+    write(&mut journal, 7, &["one", "two"]).unwrap();
+    write(&mut journal, 7, &["end"]).unwrap();
+    let whole = fs::read(&path).unwrap();
+    for at in 0..whole.len() - MARK_BYTES {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 1 << (at % 8);
+        fs::write(&path, &flipped).unwrap();
+        let mut journal = reopened();
+        assert_eq!((journal.is_damaged(), journal.height()), (true, Height(7)), "byte {at}");
+        assert_eq!(fs::read(&path).unwrap(), flipped);
+        write(&mut journal, 8, &["new"]).unwrap();
+        assert_eq!(found(directory.path()), (8, vec!["new".into()]));
     }
 }
 

@@ -4,6 +4,7 @@ mod attestations;
 mod backups;
 mod basics;
 mod clock;
+mod crashes;
 mod custody;
 mod damage;
 mod encodings;

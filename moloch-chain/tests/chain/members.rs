@@ -25,6 +25,12 @@ impl Orderer for NoCluster {
     fn obstacle(&self, _: &Governance, _: bool) -> Option<Error> {
         match *self {}
     }
+    fn clocks(&self, _: &Chain) -> Result<Vec<(KeyNumber, Time)>> {
+        match *self {}
+    }
+    fn check_current(&self, _: Height, _: bool, _: &dyn Fn() -> (Height, Arc<Governance>)) -> Result<()> {
+        match *self {}
+    }
     fn health(&self, _: &Chain, _: Height) -> Result<Vec<NodeHealth>> {
         match *self {}
     }
@@ -102,4 +108,22 @@ fn catching_up_takes_no_block_that_is_altered_unvouched_or_emptied_without_an_or
     assert_eq!(member.standing().unwrap().published, fixture.client.sync().unwrap().header);
     let report = moloch_chain::audit::audit_files(member.chain().home(), member.trust(), None, |_, _| ()).unwrap();
     assert_eq!((report.faults, report.events, report.erased), (Vec::new(), 3, 1));
+}
+
+#[test]
+fn a_node_that_is_stopped_while_catching_up_over_an_erasure_is_behind_and_not_damaged() {
+    let fixture = Fixture::tiny();
+    let (member, directory) = copy_of(&fixture);
+    let written: Vec<_> = (0..8).flat_map(|number| write(&fixture.writer(), &events([number]))).collect();
+    fixture.govern(Change::Erase(order(&written[..1]))).unwrap();
+    let client = Client::new(Arc::new(fixture.chain.clone()), member.trust().clone()).unwrap();
+    let audit = || {
+        let report =
+            moloch_chain::audit::audit_files(&Home::new(directory.path()), member.trust(), None, |_, _| ()).unwrap();
+        (report.faults, report.awaits_orders)
+    };
+    member.catch_up(&client, Duration::ZERO).unwrap();
+    assert_eq!(audit(), (Vec::new(), true));
+    member.catch_up(&client, Duration::MAX).unwrap();
+    assert_eq!(audit(), (Vec::new(), false));
 }

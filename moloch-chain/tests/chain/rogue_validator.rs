@@ -155,7 +155,7 @@ fn a_block_that_denies_a_sealed_field_is_caught_by_its_writer_by_readers_and_by_
     let rogue = with_block(&fixture, &sealed, deny).unwrap();
     assert_audit_says(&rogue, "does not follow");
     assert_fails(try_find(&rogue.reader(), &Filter::default()), "denies");
-    Chain::accept_log(&rogue.home, options(&rogue.home, Default::default())).unwrap();
+    Chain::accept_log(&rogue.home, options(&rogue.home, Default::default()), moloch_chain::Rest::Lost).unwrap();
     assert_fails(rogue.reopen().client.submit(&sealed), "denies");
 
     fixture.client.submit(&sealed).unwrap();

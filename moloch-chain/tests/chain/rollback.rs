@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use moloch_chain::{Chain, audit::audit_files};
+use moloch_chain::{Chain, Rest, audit::audit_files};
 use moloch_core::*;
 use tempfile::TempDir;
 
@@ -43,7 +43,7 @@ fn without_its_note_a_validator_reads_and_signs_nothing() {
 #[test]
 fn an_operator_can_accept_the_loss_and_a_kept_checkpoint_then_shows_the_fork() {
     let (_directory, home, kept) = restored();
-    assert!(Chain::accept_log(&home, options(&home, TINY)).unwrap().size < kept.size());
+    assert!(Chain::accept_log(&home, options(&home, TINY), Rest::PerhapsWithPeers).unwrap().size < kept.size());
     let chain = Chain::open(home.path()).unwrap();
     for number in 5..7 {
         chain.writer().unwrap().append(&event(number)).unwrap();

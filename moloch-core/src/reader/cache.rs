@@ -11,9 +11,9 @@ use std::{
 use moloch_crypto::{Hash, Secret, aead};
 use zeroize::Zeroizing;
 
-use crate::{ChainId, EventIndex, Key, KeyNumber, PolicyNumber, SessionId, codec::Wire, files, holocrypt::Held, wire};
+use crate::{ChainId, Key, KeyNumber, PolicyNumber, SessionId, TreeHead, codec::Wire, files, holocrypt::Held, wire};
 
-const MAGIC: &[u8] = b"moloch sessions 1\n";
+const MAGIC: &[u8] = b"moloch sessions 2\n";
 
 pub(super) struct Cache {
     path: PathBuf,
@@ -50,13 +50,14 @@ impl Cache {
         Some(Cache { path: directory.join(format!("sessions-{name}.cache")), secret })
     }
 
-    pub fn load(&self) -> Option<(EventIndex, Vec<Cached>)> {
+    /// The log whose sessions it holds, and those.
+    pub fn load(&self) -> Option<(TreeHead, Vec<Cached>)> {
         let file = fs::read(&self.path).ok()?;
         let (salt, sealed) = file.strip_prefix(MAGIC)?.split_first_chunk()?;
         Wire::decode(&Zeroizing::new(aead::open(self.key(salt).expose(), sealed).ok()?)).ok()
     }
 
-    pub fn save(&self, listed: EventIndex, sessions: Vec<Cached>) {
+    pub fn save(&self, listed: TreeHead, sessions: Vec<Cached>) {
         let salt = moloch_crypto::random();
         let mut file = [MAGIC, &salt].concat();
         let start = file.len();

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     Domains, EventIndex, Filter, Governance, Key, KeyNumber, Layout, Origin, PolicyNumber, Result, Session, SessionId,
     Statement, View, check,
+    client::consistency,
     holocrypt::{Held, SessionSecret},
 };
 
@@ -164,11 +165,7 @@ impl Reader {
     fn list_sessions(&self, view: &View) -> Result<()> {
         let (keyring, domains, size) = (&self.keyring, self.client.domains(), view.checkpoint.size().0);
         let listed = keyring.state.lock().listed;
-        let mut from = listed.unwrap_or_else(|| {
-            let (listed, cached) = keyring.cache.as_ref().and_then(Cache::load).unwrap_or_default();
-            keyring.state.lock().sessions.extend(cached.into_iter().map(|cached| Known::new(domains, cached)));
-            listed
-        });
+        let mut from = listed.unwrap_or_else(|| self.load_cache(view));
         while from.0 < size {
             let more = self.client.ledger().sessions(from)?;
             let (indexes, mut sessions): (Vec<_>, Vec<Session>) =
@@ -185,10 +182,21 @@ impl Reader {
         let mut state = keyring.state.lock();
         state.listed = Some(from);
         if let Some(cache) = keyring.cache.as_ref().filter(|_| state.uncached >= WORTH_CACHING) {
-            cache.save(from, state.sessions.iter().map(|(id, known)| known.cached(*id)).collect());
+            cache.save(*view.checkpoint.head(), state.sessions.iter().map(|(id, known)| known.cached(*id)).collect());
             state.uncached = 0;
         }
         Ok(())
+    }
+
+    /// Takes the cache's sessions if they are of this very log, which after a restore they may not be. Gives the index
+    /// up to which it has all.
+    fn load_cache(&self, view: &View) -> EventIndex {
+        let cached = self.keyring.cache.as_ref().and_then(Cache::load);
+        let is_ours = |(head, _): &(_, _)| consistency(&**self.client.ledger(), head, view.checkpoint.head()).is_ok();
+        let Some((head, sessions)) = cached.filter(is_ours) else { return EventIndex(0) };
+        let known = sessions.into_iter().map(|cached| Known::new(self.client.domains(), cached));
+        self.keyring.state.lock().sessions.extend(known);
+        EventIndex(head.size.0)
     }
 
     /// Adds to these sessions any true secrets that were granted to our keys.

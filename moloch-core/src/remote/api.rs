@@ -12,7 +12,7 @@ use moloch_crypto::Hash;
 
 use crate::{
     Act, Damage, Entry, Error, EventIndex, Head, KeyNumber, LogSize, NodeHealth, Page, Refusal, Search, Session,
-    SessionId, StreamBundle, StreamId,
+    SessionId, StreamBundle, StreamId, Time,
 };
 
 /// The media type of bodies and answers.
@@ -46,6 +46,8 @@ macro_rules! routes {
 routes! {
     /// Takes a known size (u64) and milliseconds (u32). Gives the head once the log is larger, or they have passed.
     HEAD "/v1/head": (LogSize, u32) => Head;
+    /// The same, also from a node that may be out of date, which refuses to give the head.
+    OWN_HEAD "/v1/own-head": (LogSize, u32) => Head;
     /// Takes an act's number (u64). Gives admin acts from there on.
     ACTS "/v1/acts": u64 => Vec<Act>;
     /// Takes the number of an epoch that has ended (u32). Gives the head with which its validators handed over.
@@ -70,6 +72,8 @@ routes! {
     BLOCKS "/v1/blocks": EventIndex => Bytes;
     /// Takes nothing. Gives each node's key (u32), its height if it is in reach (u64), and any evidence against it.
     HEALTH "/v1/nodes": () => Vec<NodeHealth>;
+    /// Takes nothing. Gives the key (u32) of each node in reach, and what its clock reads (i64).
+    CLOCKS "/v1/clocks": () => Vec<(KeyNumber, Time)>;
     /// Takes nothing. Gives the heads that outside witnesses have cosigned, newest first.
     WITNESSED "/v1/witnessed": () => Vec<Head>;
 }

@@ -1,11 +1,13 @@
 //! A chain on other machines, as a [`Ledger`]. It only carries questions and answers: a [`Client`] checks them.
 //!
 //! A call goes to the node that last answered, and on to the others while it finds them unavailable or
-//! silent. One node's refusal of a bundle is put to a second, so that no node alone can keep a writer out.
+//! silent. One node's refusal of a bundle is put to a second, so that no node alone can keep a writer out. All are asked
+//! for their checkpoints, so that none alone can keep a reader behind.
 
 pub mod api;
 mod bearer;
 mod endpoint;
+mod poll;
 mod whole_requests;
 mod witness;
 
@@ -37,7 +39,13 @@ const FAILOVER_TIME: Duration = Duration::from_secs(8);
 /// The nodes of one chain, and the keys in whose name they are read.
 pub struct Remote {
     nodes: Choice<Endpoint>,
-    credentials: Choice<Credential>,
+    credentials: Arc<Credentials>,
+    allows_stale: bool,
+    polls: poll::Polls,
+}
+
+struct Credentials {
+    keys: Choice<Credential>,
     chain: ChainId,
 }
 
@@ -57,13 +65,21 @@ impl Remote {
     /// Reads are in the name of the first of `keys` that the chain lists, whatever its role. Nothing is sent yet.
     pub fn new(nodes: Vec<Endpoint>, chain: ChainId, keys: Vec<Arc<Key>>) -> Result<Remote> {
         let credentials = keys.into_iter().map(|key| Credential { key, bearer: Mutex::default() }).collect();
-        Ok(Remote {
-            nodes: Choice::new(nodes).ok_or_else(|| Error::Input("there is no node to connect to".into()))?,
-            credentials: Choice::new(credentials).ok_or_else(|| {
-                Error::Denied("a node answers only to a key that its chain lists, and there is none at hand".into())
-            })?,
-            chain,
-        })
+        let polls = poll::Polls::new(nodes.len());
+        let nodes = Choice::new(nodes).ok_or_else(|| Error::Input("there is no node to connect to".into()))?;
+        let keys = Choice::new(credentials).ok_or_else(|| {
+            Error::Denied("a node answers only to a key that its chain lists, and there is none at hand".into())
+        })?;
+        Ok(Remote { nodes, credentials: Arc::new(Credentials { keys, chain }), allows_stale: false, polls })
+    }
+
+    /// Sets whether it takes the checkpoint of a node that is cut off from its cluster, and so may be out of date.
+    pub fn allowing_stale(self, allows_stale: bool) -> Remote {
+        Remote { allows_stale, ..self }
+    }
+
+    fn head_route(&self) -> api::Route<(LogSize, u32), Head> {
+        if self.allows_stale { api::OWN_HEAD } else { api::HEAD }
     }
 
     fn read<Question: Wire, Answer: Wire>(
@@ -86,22 +102,29 @@ impl Remote {
         patience: Option<Duration>,
     ) -> Result<Answer> {
         let body = ask.encode();
-        let from = |node: &Endpoint| {
-            let post =
-                |credential: &Credential| node.post(route.path, Some(&credential.bearer(self.chain)), &body, patience);
-            let attempt = || self.credentials.first(post, |error| matches!(error, Error::Denied(_)));
-            let started = Instant::now();
-            match attempt() {
-                // A connection may be closed just as it is used again. A node that hangs gets no second chance.
-                Err(Error::Uncertain(_)) if started.elapsed() < Duration::from_secs(1) => attempt(),
-                outcome => outcome,
-            }
-        };
+        let from = |node: &Endpoint| self.credentials.post(node, route.path, &body, patience);
         // A node that is behind may not know our key yet.
-        match self.nodes.first(from, |error| is_passing(error) || matches!(error, Error::Denied(_))) {
-            Ok(answer) => Answer::decode(&answer).checking("the node's answer is malformed"),
-            Err(Error::Uncertain(why)) => Err(Error::Unavailable(why)),
-            Err(error) => Err(error),
+        decoded(self.nodes.first(from, |error| is_passing(error) || matches!(error, Error::Denied(_))))
+    }
+}
+
+fn decoded<Answer: Wire>(outcome: Result<Vec<u8>>) -> Result<Answer> {
+    match outcome {
+        Ok(answer) => Answer::decode(&answer).checking("the node's answer is malformed"),
+        Err(Error::Uncertain(why)) => Err(Error::Unavailable(why)),
+        Err(error) => Err(error),
+    }
+}
+
+impl Credentials {
+    fn post(&self, node: &Endpoint, path: &str, body: &[u8], patience: Option<Duration>) -> Result<Vec<u8>> {
+        let post = |credential: &Credential| node.post(path, Some(&credential.bearer(self.chain)), body, patience);
+        let attempt = || self.keys.first(post, |error| matches!(error, Error::Denied(_)));
+        let started = Instant::now();
+        match attempt() {
+            // A connection may be closed just as it is used again. A node that hangs gets no second chance.
+            Err(Error::Uncertain(_)) if started.elapsed() < Duration::from_secs(1) => attempt(),
+            outcome => outcome,
         }
     }
 }
@@ -153,10 +176,18 @@ impl Ledger for Remote {
         loop {
             let left = wait.saturating_sub(started.elapsed());
             let step = left.min(api::MAX_WAIT);
-            let head = self.read_within(api::HEAD, &(known, step.as_millis() as u32), self.patience(step))?;
+            let head = self.read_within(self.head_route(), &(known, step.as_millis() as u32), self.patience(step))?;
             if head.header.size() != known || left <= api::MAX_WAIT {
                 return Ok(head);
             }
+        }
+    }
+
+    fn heads(&self, known: LogSize) -> Result<Vec<Head>> {
+        if self.nodes.all.len() > 1 {
+            self.poll(known)
+        } else {
+            self.head(known, Duration::ZERO).map(|head| vec![head])
         }
     }
 
@@ -223,6 +254,10 @@ impl Ledger for Remote {
 
     fn health(&self) -> Result<Vec<NodeHealth>> {
         self.read(api::HEALTH, &())
+    }
+
+    fn clocks(&self) -> Result<Vec<(KeyNumber, Time)>> {
+        self.read(api::CLOCKS, &())
     }
 
     fn witnessed(&self) -> Result<Vec<Head>> {

@@ -12,6 +12,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 /// The first may only learn how far the witness is, and another node of a cluster may then move it on.
 const ATTEMPTS: usize = 3;
+const FORKED: &str = "it has cosigned another history: the log has forked";
 
 /// A witness on another machine.
 pub struct RemoteWitness {
@@ -54,13 +55,15 @@ impl RemoteWitness {
                 }
                 409 => {
                     self.known = answer.trim_end().parse().ok().ok_or("it is not a size").checking("its answer")?;
+                    // It was told its own size, so it is the roots that differ.
+                    check!(self.known != old || old != head.size, "{FORKED}");
                     check!(
                         self.known <= head.size,
                         "it has cosigned a longer log: this node is behind its cluster, or was rolled back"
                     );
                 }
                 403 | 404 => return Err(Error::Denied("it does not know this log, or this validator's key".into())),
-                422 => return Err(Error::Check("it has cosigned another history: the log has forked".into())),
+                422 => return Err(Error::Check(FORKED.into())),
                 _ => return Err(Error::Unavailable(format!("it answered with the status {status}"))),
             }
         }

@@ -5,6 +5,7 @@
 //! from the first one refused.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -24,6 +25,8 @@ const MAX_ATTEMPTS: usize = 8;
 /// A smaller batch is sealed sooner than it would get a turn.
 const TURN_BYTES: usize = 128 << 10;
 
+const CRASHED: &str = "the writer crashed, and takes no more events: make another";
+
 pub(super) type Outcome = Slot<Result<Arc<BundleReceipt>>>;
 
 /// A writer's key, and its session under the policy's newest version.
@@ -32,6 +35,7 @@ pub(super) struct Sealing {
     pub key: Arc<Key>,
     policy: Option<String>,
     session: Mutex<Arc<OpenSession>>,
+    has_crashed: AtomicBool,
 }
 
 struct OpenSession {
@@ -47,7 +51,11 @@ struct OpenSession {
 impl Sealing {
     pub fn new(client: Client, key: Arc<Key>, policy: Option<&str>) -> Result<Sealing> {
         let session = Mutex::new(OpenSession::start(&client, &key, policy)?);
-        Ok(Sealing { client, key, policy: policy.map(str::to_owned), session })
+        Ok(Sealing { client, key, policy: policy.map(str::to_owned), session, has_crashed: false.into() })
+    }
+
+    pub fn halted(&self) -> Option<Error> {
+        self.has_crashed.load(SeqCst).then(|| Error::Halted(CRASHED.into()))
     }
 
     fn session(&self) -> Result<Arc<OpenSession>> {
@@ -161,7 +169,17 @@ impl Job {
         self.batch.bytes()
     }
 
+    /// Always gives its outcome, since callers and later jobs wait for that.
     pub fn run(self, sealing: &Sealing) {
+        if let Some(halted) = sealing.halted() {
+            self.finish(Err(halted));
+        } else if catch_unwind(AssertUnwindSafe(|| self.land(sealing))).is_err() {
+            sealing.has_crashed.store(true, SeqCst);
+            self.finish(Err(Error::Uncertain(CRASHED.into())));
+        }
+    }
+
+    fn land(&self, sealing: &Sealing) {
         let mut outcome = self.attempt(sealing);
         for _ in 1..MAX_ATTEMPTS {
             let Err(Error::Refused(refusal)) = &outcome else { break };

@@ -127,6 +127,11 @@ impl Writer {
         &self.0.sealing.client
     }
 
+    /// Why it takes no more events, if it has crashed.
+    pub fn halted(&self) -> Option<Error> {
+        self.0.sealing.halted()
+    }
+
     /// Waits for room, and has `queue` put the batch in the window.
     fn send(&self, batch: Batch, queue: impl FnOnce(&mut Window, Batch, Arc<Outcome>)) -> Pending {
         let (outcome, last) = (Arc::<Outcome>::default(), batch.len().checked_sub(1).expect("a bundle has events"));

@@ -25,7 +25,14 @@ pub struct Audit {
 /// Audits the home's files if it has them, and otherwise what its nodes serve.
 pub fn whole_chain(context: &Context, against: Option<&Checkpoint>, progress: impl Fn(u64, u64)) -> Result<Report> {
     match context.has_chain() {
-        true => audit_files(&context.home, &context.trust()?, against, progress),
+        true => match audit_files(&context.home, &context.trust()?, against, progress)? {
+            report if report.awaits_orders && report.faults.is_empty() => Err(Error::Unavailable(
+                "no damage was found, but this log is behind: events are erased under admins' orders that it has yet to \
+                get. Let `moloch node` catch up, or after a restore see `moloch recover --help`"
+                    .into(),
+            )),
+            report => Ok(report),
+        },
         false => audit_ledger(&context.client()?, against, progress),
     }
 }

@@ -1,4 +1,4 @@
-//! `moloch backup`, `moloch restore` and `moloch recover`.
+//! `moloch backup` and `moloch restore`.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,19 +6,18 @@ use std::{
 };
 
 use moloch_chain::{
-    Chain,
     backup::back_up,
     restore::{acts_in, restore},
 };
-use moloch_core::{Change, Error, Home, Result, Role};
+use moloch_core::{Change, Error, Home, Result};
 use serde_json::json;
 
-use super::{Context, output};
-use crate::words::count;
+use super::{Context, context::directory, output, settings};
+use crate::words::{count, list};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The chain can be in use meanwhile. Only what has changed is copied and checked; an audit checks the whole backup."
+    after_help = "The chain can be in use meanwhile. Only what has changed is copied, and all of the backup is checked. One that is cut short still restores."
 )]
 pub struct Backup {
     /// An empty directory, or an earlier backup of this chain, which is brought up to date
@@ -27,9 +26,11 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, context: &Context) -> Result<()> {
+        let to = directory(&self.directory)?;
         let (trust, directory) = (context.trust()?, output::path(&self.directory));
         context.check_has_chain()?;
-        let done = back_up(&context.home, &trust, &Home::new(&self.directory), output::progress_of_entries())?;
+        let done = back_up(&context.home, &trust, &to, output::progress_of_entries())?;
+        settings::back_up(&context.home, &to)?;
         let (entries, bytes) = (count(done.size.0, "entry"), indicatif::DecimalBytes(done.bytes));
         let json = json!({"size": done.size.0, "copied_bytes": done.bytes, "holds_keys": false, "faults": done.faults});
         if let Some(first) = done.faults.first() {
@@ -45,14 +46,17 @@ impl Backup {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Erasures that were ordered after the backup are carried out, if this home or one of the --orders-from knows of them."
+    after_help = "A backup knows nothing of later erasures and revocations. They are taken from this home, and from each --orders-from."
 )]
 pub struct Restore {
     /// The backup
     directory: PathBuf,
-    /// Another home or backup, or the URL of a node, that may know of later erasure orders; repeatable
+    /// Another home or backup, or the URL of a node, that knows what the admins did later; repeatable
     #[arg(long, value_name = "COPY")]
     orders_from: Vec<String>,
+    /// Restore with no such source. Events that were erased since come back, and so do keys that were revoked
+    #[arg(long, conflicts_with = "orders_from")]
+    no_later_orders: bool,
     /// The authority that certifies those nodes [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -60,7 +64,7 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self, context: &Context) -> Result<()> {
-        let from = Home::new(&self.directory);
+        let from = directory(&self.directory)?;
         if !from.data().exists() {
             return Err(Error::Input(format!("{} is not a backup: `moloch backup` makes one", from.path().display())));
         }
@@ -72,7 +76,16 @@ impl Restore {
             None => Ok(context.open_copy(name, self.ca.as_deref())?.view().governance.clone()),
         };
         let others = self.orders_from.iter().map(acts).collect::<Result<Vec<_>>>()?;
+        let knows_later = !others.is_empty() || acts_in(&context.home, &trust).act_count() > 0;
+        if !knows_later && !self.no_later_orders && !context.has_chain() {
+            return Err(Error::Input(
+                "nothing here tells what the admins did after this backup, so erased events and revoked keys could come \
+                back. Name the old home, a newer backup or a node with --orders-from. If there is none, give --no-later-orders"
+                    .into(),
+            ));
+        }
         let restored = restore(&from, &trust, &context.home, &others, output::progress_of_entries())?;
+        let settings = settings::restore(&from, &context.home)?;
 
         let orders = restored.later.iter().filter(|change| matches!(change, Change::Erase(_))).count();
         let mut lines = vec![format!("Restored {} of {}, checked.", count(restored.size.0, "entry"), trust.origin())];
@@ -80,8 +93,12 @@ impl Restore {
             (orders > 0)
                 .then(|| format!("Carried out {} that came after the backup.", count(orders as u64, "erasure order"))),
         );
+        lines.extend((!settings.is_empty()).then(|| format!("Restored {}, as of the backup.", list(&settings))));
+        lines.extend(
+            settings.contains(&settings::TOKENS).then(|| "Revoke again any token that was revoked since.".into()),
+        );
         context.print(
-            json!({"size": restored.size.0, "can_sign": restored.can_sign, "later_orders": orders}),
+            json!({"size": restored.size.0, "can_sign": restored.can_sign, "later_orders": orders, "settings": settings}),
             lines.join("\n"),
         )?;
         if !restored.can_sign {
@@ -90,41 +107,5 @@ impl Restore {
             );
         }
         Ok(())
-    }
-}
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "A validator signs only a log that extends the last checkpoint that it signed, which it notes outside data/. After a \
-    restore that note is missing, or names a longer log. First try `moloch repair` with a newer backup or another node, and \
-    run `moloch audit --against` with the newest checkpoint that anyone has kept. If events are truly lost, signing on starts \
-    a second history, which every later checkpoint and receipt will show. Admin acts that were lost with them are made \
-    again, if a quorum of admins' keys is at hand, and are otherwise listed."
-)]
-pub struct Recover {
-    /// Sign on from the log as it stands, even if that forks it
-    #[arg(long, required = true)]
-    accept_loss: bool,
-}
-
-impl Recover {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let accepted = Chain::accept_log(&context.home, context.chain_options()?)?;
-        let mut lines = vec![format!("The validator signs on from {}.", count(accepted.size.0, "entry"))];
-        let (mut repeated, mut owed) = (Vec::new(), Vec::new());
-        for change in accepted.lost {
-            let described = change.to_string();
-            match context.keys(Role::Admin).and_then(|admins| context.client()?.govern(change, &admins)) {
-                Ok(_) => {
-                    lines.push(format!("Repeated a lost admin act: {described}"));
-                    repeated.push(described);
-                }
-                Err(why) => {
-                    lines.push(format!("An admin must repeat this lost act: {described} ({why})"));
-                    owed.push(described);
-                }
-            }
-        }
-        context.print(json!({"size": accepted.size.0, "repeated": repeated, "to_repeat": owed}), lines.join("\n"))
     }
 }

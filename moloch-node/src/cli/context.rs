@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 use super::{
     nodes::{Nodes, keep_checkpoint},
     output::{self, PLAIN, Styled},
-    own_node::OwnNode,
+    own_node::{OwnNode, check_files_are_current},
 };
 use crate::server::running_node;
 
@@ -38,6 +38,9 @@ pub struct Globals {
     /// A file with the passphrase of protected keys; otherwise MOLOCH_PASSPHRASE, or a prompt
     #[arg(long, global = true, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
+    /// Read a node of a cluster even if it is stopped or cut off, and so may be out of date
+    #[arg(long, global = true)]
+    allow_stale: bool,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     json: bool,
@@ -51,6 +54,7 @@ pub struct Context {
     pub json: bool,
     globals: Globals,
     only_reads: bool,
+    may_prompt: bool,
     trust: OnceLock<Arc<Trust>>,
     chain: OnceLock<Chain>,
     client: OnceLock<Client>,
@@ -58,6 +62,14 @@ pub struct Context {
     opened: Mutex<Vec<(PathBuf, Arc<Key>)>>,
     /// In a connected home, the checkpoint that was kept when the command began.
     kept: OnceLock<TreeHead>,
+}
+
+/// A home or a backup in the directory that a user has named.
+pub fn directory(path: &Path) -> Result<Home> {
+    match path.to_string_lossy() {
+        name if name.contains("://") => Err(Error::Input(format!("{name} is a URL, and this takes a directory"))),
+        _ => Ok(Home::new(path)),
+    }
 }
 
 fn cached<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -74,17 +86,42 @@ impl Context {
         if named.as_ref().is_some_and(|home| home.as_os_str().is_empty()) {
             return Err(Error::Input(format!("{HOME_VARIABLE} is empty: set it, unset it, or give --home")));
         }
-        Ok(Context {
-            home: Home::new(named.unwrap_or_else(|| dirs::data_dir().unwrap_or_default().join("moloch"))),
+        let home = directory(&named.unwrap_or_else(|| dirs::data_dir().unwrap_or_default().join("moloch")))?;
+        Ok(Context::of(home, globals, only_reads))
+    }
+
+    fn of(home: Home, globals: Globals, only_reads: bool) -> Context {
+        Context {
+            home,
             json: globals.json,
             globals,
             only_reads,
+            may_prompt: true,
             trust: OnceLock::new(),
             chain: OnceLock::new(),
             client: OnceLock::new(),
             opened: Mutex::default(),
             kept: OnceLock::new(),
-        })
+        }
+    }
+
+    /// The same surroundings, with nothing loaded.
+    pub fn afresh(&self) -> Context {
+        Context::of(self.home.clone(), self.globals.clone(), self.only_reads)
+    }
+
+    /// One that asks for no passphrase.
+    pub fn unattended(self) -> Context {
+        Context { may_prompt: false, ..self }
+    }
+
+    /// For a command that is about nodes as they are, whether up to date or not.
+    pub fn allow_stale(&mut self) {
+        self.globals.allow_stale = true;
+    }
+
+    pub fn allows_stale(&self) -> bool {
+        self.globals.allow_stale
     }
 
     /// The file that `--trust` names.
@@ -205,7 +242,7 @@ impl Context {
         let given = match (&self.globals.passphrase_file, std::env::var(PASSPHRASE_VARIABLE)) {
             (Some(path), _) => files::parse(path, |text| Ok(text.trim_end_matches('\n').to_owned()))?,
             (None, Ok(passphrase)) => passphrase,
-            _ if std::io::stdin().is_terminal() => {
+            _ if self.may_prompt && std::io::stdin().is_terminal() => {
                 rpassword::prompt_password(prompt).map_err(Error::io(Path::new("the terminal")))?
             }
             _ => {
@@ -273,17 +310,23 @@ impl Context {
                 return Ok(client);
             }
             if running_node(&self.home)?.is_none() {
-                return self.chain()?.client();
+                return self.client_of_files();
             }
             // A command that writes could need a passphrase for the files, and must not ask in the middle of its work.
             let files = if self.only_reads { Some(self.chain_options()?) } else { None };
-            let own = OwnNode::new(&self.home, self.trust()?.chain(), self.credentials()?, files);
+            let own = OwnNode::new(&self.home, self.trust()?.chain(), self.credentials()?, files, self.allows_stale());
             match Client::new(Arc::new(own), self.trust()?) {
                 // A node that is stopping still has its file.
-                Err(Error::Unavailable(_)) => self.chain()?.client(),
+                Err(silent @ Error::Unavailable(_)) => self.client_of_files().or(Err(silent)),
                 client => client,
             }
         })
+    }
+
+    fn client_of_files(&self) -> Result<Client> {
+        let chain = self.chain()?;
+        check_files_are_current(&chain, self.allows_stale())?;
+        chain.client()
     }
 
     /// The first writer's key at hand that may write.

@@ -28,10 +28,12 @@ mod own_node;
 mod printer;
 mod prove;
 mod query;
+mod recover;
 mod repair;
 mod report;
 mod retention;
 mod serve;
+mod settings;
 mod show;
 mod signals;
 mod status;
@@ -142,7 +144,7 @@ enum Command {
     /// Export every undamaged event of a chain that cannot be repaired
     Salvage(repair::Salvage),
     /// Let the validator sign again after a restore
-    Recover(backup::Recover),
+    Recover(recover::Recover),
     /// Measure this machine, on a throwaway chain
     Bench(bench::Bench),
     /// Print completions for a shell
@@ -170,7 +172,11 @@ impl Cli {
                 | Command::Status
                 | Command::Backup(_)
         ) || matches!(&self.command, Command::Admin(admin) if admin.only_reads());
-        let context = &Context::new(self.globals, only_reads)?;
+        let mut context = Context::new(self.globals, only_reads)?;
+        if matches!(self.command, Command::Status | Command::Monitor(_) | Command::Connect(_) | Command::Recover(_)) {
+            context.allow_stale();
+        }
+        let context = &context;
         let outcome = match self.command {
             Command::Demo(command) => command.run(),
             Command::Init(command) => command.run(context),
@@ -230,6 +236,7 @@ fn refuse(usage: &clap::Error) -> ! {
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     signals::outlast_file_size_limit();
+    moloch_storage::outlast_lost_pages();
     let matches = command().try_get_matches().unwrap_or_else(|usage| refuse(&usage));
     let Err(error) = Cli::from_arg_matches(&matches).unwrap_or_else(|usage| usage.exit()).run() else {
         return ExitCode::SUCCESS;

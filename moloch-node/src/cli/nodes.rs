@@ -51,7 +51,7 @@ impl Nodes {
 
     fn ledger(&self, context: &Context, urls: &[String], keys: Vec<Arc<Key>>) -> Result<Arc<dyn Ledger>> {
         let endpoints = urls.iter().map(|url| Endpoint::new(url, self.ca.as_deref())).collect::<Result<_>>()?;
-        Ok(Arc::new(Remote::new(endpoints, context.trust()?.chain(), keys)?))
+        Ok(Arc::new(Remote::new(endpoints, context.trust()?.chain(), keys)?.allowing_stale(context.allows_stale())))
     }
 
     pub fn save(&self, home: &Home) -> Result<()> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use moloch_chain::{Chain, Options};
 use moloch_core::{
     Acknowledgement, Act, Bundle, ChainId, Damage, Entry, Error, EventIndex, Head, Home, Key, KeyNumber, Ledger,
-    LogSize, NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId,
+    LogSize, NodeHealth, Page, Result, Search, Session, SessionId, StreamBundle, StreamId, Time,
     remote::{Endpoint, Remote},
 };
 use moloch_crypto::Hash;
@@ -20,6 +20,7 @@ pub struct OwnNode {
     keys: Vec<Arc<Key>>,
     /// How the home's files are opened while no node runs, if they may be.
     files: Option<Options>,
+    allows_stale: bool,
     last: Mutex<Option<Source>>,
 }
 
@@ -32,8 +33,14 @@ struct Source {
 
 impl OwnNode {
     /// The node is read in the name of the first of `keys` that the chain lists.
-    pub fn new(home: &Home, chain: ChainId, keys: Vec<Arc<Key>>, files: Option<Options>) -> OwnNode {
-        OwnNode { home: home.clone(), chain, keys, files, last: Mutex::default() }
+    pub fn new(
+        home: &Home,
+        chain: ChainId,
+        keys: Vec<Arc<Key>>,
+        files: Option<Options>,
+        allows_stale: bool,
+    ) -> OwnNode {
+        OwnNode { home: home.clone(), chain, keys, files, allows_stale, last: Mutex::default() }
     }
 
     fn current(&self) -> Result<Arc<dyn Ledger>> {
@@ -42,8 +49,15 @@ impl OwnNode {
             return Ok(last.ledger.clone());
         }
         let ledger: Arc<dyn Ledger> = match (&url, &self.files) {
-            (Some(url), _) => Arc::new(Remote::new(vec![Endpoint::new(url, None)?], self.chain, self.keys.clone())?),
-            (None, Some(options)) => Arc::new(Chain::open_with(&self.home, options.clone())?),
+            (Some(url), _) => Arc::new(
+                Remote::new(vec![Endpoint::new(url, None)?], self.chain, self.keys.clone())?
+                    .allowing_stale(self.allows_stale),
+            ),
+            (None, Some(options)) => {
+                let chain = Chain::open_with(&self.home, options.clone())?;
+                check_files_are_current(&chain, self.allows_stale)?;
+                Arc::new(chain)
+            }
             (None, None) => {
                 return Err(Error::Unavailable(format!("no node is running on {}", self.home.path().display())));
             }
@@ -51,6 +65,18 @@ impl OwnNode {
         *self.last.lock() = Some(Source { url, ledger: ledger.clone() });
         Ok(ledger)
     }
+}
+
+/// Fails if a cluster may have gone on since its node stopped.
+pub fn check_files_are_current(chain: &Chain, allows_stale: bool) -> Result<()> {
+    if !allows_stale && chain.may_lag_peers()? {
+        return Err(Error::Unavailable(
+            "this home's node is not running, and its cluster may have gone on: start `moloch node`, or read its files \
+            anyway with --allow-stale"
+                .into(),
+        ));
+    }
+    Ok(())
 }
 
 impl Ledger for OwnNode {
@@ -108,6 +134,10 @@ impl Ledger for OwnNode {
 
     fn health(&self) -> Result<Vec<NodeHealth>> {
         self.current()?.health()
+    }
+
+    fn clocks(&self) -> Result<Vec<(KeyNumber, Time)>> {
+        self.current()?.clocks()
     }
 
     fn witnessed(&self) -> Result<Vec<Head>> {

@@ -5,7 +5,9 @@ use std::{
     path::PathBuf,
 };
 
+use moloch_chain::Chain;
 use moloch_core::{Error, Result, Role};
+use parking_lot::Mutex;
 use serde_json::json;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -91,9 +93,8 @@ impl Node {
         let mut config = configure(context, self.tls, self.intake)?;
         config.node.listen = self.listen.unwrap_or(config.node.listen);
         let chain = context.chain()?;
-        let writer = || Ok(chain.governance()?.first_in_force(&context.keys(Role::Writer)?, Role::Writer)?.1.clone());
-        let writer: Result<_> = self.gateway.then(writer).transpose();
-        serve(context, &config, server::start(&chain, writer?, &config)?)
+        let source = self.gateway.then(|| writer_source(context, Some(chain.clone()))).transpose()?;
+        serve(context, &config, server::start(&chain, source, &config)?)
     }
 }
 
@@ -101,9 +102,21 @@ impl Gateway {
     pub fn run(self, context: &Context) -> Result<()> {
         let mut config = configure(context, self.tls, self.intake)?;
         config.gateway.listen = self.listen.unwrap_or(config.gateway.listen);
-        let key = context.writer_key()?;
-        serve(context, &config, gateway::start(&context.home, &context.client()?, key, &config)?)
+        serve(context, &config, gateway::start(&context.home, writer_source(context, None)?, &config)?)
     }
+}
+
+/// A gateway's client and key, of the node's own `chain` if it has one. Only the first may take a prompt.
+fn writer_source(context: &Context, chain: Option<Chain>) -> Result<gateway::Source> {
+    let find = move |context: &Context| {
+        let keys = context.keys(Role::Writer)?;
+        let client = chain.as_ref().map_or_else(|| context.client(), Chain::client)?;
+        let key = client.view().governance.first_in_force(&keys, Role::Writer)?.1.clone();
+        Ok((client, key))
+    };
+    let first = Mutex::new(Some(find(context)?));
+    let later = context.afresh();
+    Ok(Box::new(move || first.lock().take().map_or_else(|| find(&later.afresh().unattended()), Ok)))
 }
 
 pub(super) fn start_logging(context: &Context) {
@@ -140,6 +153,5 @@ pub(super) fn serve(context: &Context, config: &Config, service: Service) -> Res
     let mut lines: Vec<String> = urls.iter().map(|url| format!("Listening on {url}")).collect();
     lines.extend(authority.iter().map(|path| format!("Give clients {path}, for `moloch connect --ca`.")));
     context.print(json!({"url": urls[0], "syslog": urls[1..], "ca": authority}), lines.join("\n"))?;
-    service.run_until(signals);
-    Ok(())
+    service.run_until(signals)
 }

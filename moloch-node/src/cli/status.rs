@@ -28,6 +28,10 @@ pub fn status(context: &Context) -> Result<()> {
             "an erasure was ordered and is not finished: any command with the validator's key resumes it".into()
         }),
     );
+    // A running node of a cluster sorts out by itself what the files alone would stop at.
+    let halted = storage.as_ref().and_then(|storage| storage.halted.as_ref()).filter(|_| health.nodes.is_empty());
+    warnings.extend(halted.map(ToString::to_string));
+    warnings.extend(super::recover::reminders(context)?);
 
     let key_json = |listed: &std::sync::Arc<moloch_core::ListedKey>| {
         let (key, fingerprint) = (&listed.key, listed.fingerprint.to_string());
@@ -67,9 +71,10 @@ pub fn status(context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn node_line(NodeState { name, votes, health, height, .. }: &NodeState) -> String {
+fn node_line(NodeState { name, votes, health, height, clock_skew, .. }: &NodeState) -> String {
     let at = height.map_or(String::new(), |height| format!(", at height {height}"));
-    format!("node      {name}: {}, {health}{at}", if *votes { "votes" } else { "does not vote" })
+    let skew = clock_skew.map_or(String::new(), |skew| format!(", clock {skew:+} s"));
+    format!("node      {name}: {}, {health}{at}{skew}", if *votes { "votes" } else { "does not vote" })
 }
 
 fn keys(governance: &Governance) -> Styled {

@@ -29,7 +29,7 @@ impl Ui {
         let (signals, url) = (service.signals()?, format!("{url}{view}"));
         context.print(json!({"url": url}), &url)?;
         output::say("Open that URL in a browser, and keep it to yourself. Ctrl-C stops the explorer.");
-        service.run_until(signals);
+        service.run_until(signals)?;
         Ok(())
     }
 }

@@ -67,7 +67,7 @@ impl Attendance {
     }
 
     /// Takes the node out of the cluster for now, if the disk or its lock refused something that may be allowed later.
-    fn unless_passing<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+    pub fn unless_passing<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
         let Err(cause @ (Error::Io { .. } | Error::Unavailable(_))) = outcome else { return outcome.map(Some) };
         self.node
             .leave(Error::Unavailable(format!("this node has left the cluster until it can write again: {cause}")));

@@ -4,7 +4,7 @@ use std::{
     sync::{
         Arc,
         atomic::Ordering::Relaxed,
-        mpsc::{SyncSender, sync_channel},
+        mpsc::{Receiver, SyncSender, sync_channel},
     },
     thread,
     time::Duration,
@@ -32,23 +32,40 @@ pub(super) struct Chores {
 type DiskFault = Arc<Mutex<Option<Error>>>;
 
 impl Chores {
-    pub fn start(node: &Arc<Node>, member: &Member) -> Result<(Chores, [thread::JoinHandle<()>; 2])> {
-        let ((catch_up, behind), (erase, owed)) = (sync_channel(0), sync_channel(1));
-        let (chain, disk_fault) = (member.chain().clone(), DiskFault::default());
-        let mut follower = Follower {
+    /// The chores, and what takes them up: a follower, and the calls to catch up and to erase.
+    pub fn new(node: &Arc<Node>, member: &Member) -> (Chores, Follower, [Receiver<()>; 2]) {
+        let (catch_up, behind) = sync_channel(1);
+        let (erase, owed) = sync_channel(1);
+        let disk_fault = DiskFault::default();
+        let follower = Follower {
             node: node.clone(),
             member: member.clone(),
             disk_fault: disk_fault.clone(),
             source: None,
             turn: 0,
         };
-        let following = crate::threads::spawn("follow", move || behind.iter().for_each(|()| follower.catch_up()))?;
+        (Chores { catch_up, erase, disk_fault }, follower, [behind, owed])
+    }
+
+    pub fn start(node: &Arc<Node>, member: &Member) -> Result<(Chores, [thread::JoinHandle<()>; 2])> {
+        let (chores, mut follower, [behind, owed]) = Chores::new(node, member);
+        let chain = member.chain().clone();
+        let following = crate::threads::spawn("follow", move || {
+            for () in &behind {
+                if !follower.catch_up(TURN) {
+                    thread::sleep(PAUSE_AFTER_FAILURE);
+                }
+                // A call from before now is out of date, and the driver calls again if it must.
+                behind.try_recv().ok();
+                follower.node.inbox.wake();
+            }
+        })?;
         let erasing = crate::threads::spawn("erase", move || {
             for cause in owed.iter().filter_map(|()| chain.carry_out_erasures(true).err()) {
                 tracing::error!(%cause, "an erasure is unfinished");
             }
         })?;
-        Ok((Chores { catch_up, erase, disk_fault }, [following, erasing]))
+        Ok((chores, [following, erasing]))
     }
 
     pub fn catch_up(&self) {
@@ -65,7 +82,7 @@ impl Chores {
     }
 }
 
-struct Follower {
+pub(super) struct Follower {
     node: Arc<Node>,
     member: Member,
     disk_fault: DiskFault,
@@ -75,21 +92,22 @@ struct Follower {
 }
 
 impl Follower {
-    fn catch_up(&mut self) {
-        if let Err(cause) = self.try_to_catch_up()
-            && !self.node.is_stopping.load(Relaxed)
-        {
+    /// Fetches for about one `turn`, and says whether there is no reason to pause.
+    pub fn catch_up(&mut self, turn: Duration) -> bool {
+        self.try_to_catch_up(turn).unwrap_or_else(|cause| {
+            if self.node.is_stopping.load(Relaxed) {
+                return true;
+            }
             tracing::warn!(%cause, "cannot catch up from a peer");
             // A peer's failures are of neither kind.
             if matches!(cause, Error::Io { .. } | Error::Halted(_)) {
                 *self.disk_fault.lock() = Some(cause);
             }
-            thread::sleep(PAUSE_AFTER_FAILURE);
-        }
-        self.node.inbox.wake();
+            false
+        })
     }
 
-    fn try_to_catch_up(&mut self) -> Result<()> {
+    fn try_to_catch_up(&mut self, turn: Duration) -> Result<bool> {
         let height = self.member.standing()?.published.height;
         let ahead: Vec<Peer> = self.node.peers.live().into_iter().filter(|peer| peer.height > Some(height)).collect();
         let (peer, client) = match self.source.take().filter(|(last, _)| ahead.iter().any(|peer| peer.id == last.id)) {
@@ -99,17 +117,14 @@ impl Follower {
                 self.turn += 1;
                 let peer = ahead.get(self.turn % ahead.len().max(1));
                 let Some((peer, ledger)) = peer.and_then(|peer| Some((peer, self.node.peers.ledger(peer)?))) else {
-                    return Ok(());
+                    return Ok(true);
                 };
                 (peer.clone(), Client::new(ledger, self.member.trust().clone())?)
             }
         };
-        self.member.catch_up(&client, TURN)?;
+        self.member.catch_up(&client, turn)?;
         let reached = self.member.standing()?.published.height;
         self.source = (Some(reached) >= ahead.iter().map(|peer| peer.height).max().flatten()).then_some((peer, client));
-        if reached == height {
-            thread::sleep(PAUSE_AFTER_FAILURE);
-        }
-        Ok(())
+        Ok(reached > height)
     }
 }

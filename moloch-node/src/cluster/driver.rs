@@ -9,7 +9,7 @@
 //! when the one before is final, and any peer that is stuck there can be helped by a checkpoint alone.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
     time::{Duration, Instant},
 };
@@ -23,7 +23,9 @@ use moloch_crypto::Hash;
 
 use super::{
     Conduct, Message, Node, Peer,
+    abstention::Abstention,
     chores::Chores,
+    clock,
     closing::Closing,
     inbox::{Event, ORDER_TIME},
     pool::{self, Pool},
@@ -48,6 +50,9 @@ pub(super) struct Driver {
     conduct: Arc<dyn Conduct>,
     chores: Chores,
     journals: Journals,
+    abstention: Abstention,
+    /// Whether this phase was begun with a reason not to vote.
+    abstains: bool,
     pool: Pool,
     standing: Standing,
     phase: Phase,
@@ -55,7 +60,7 @@ pub(super) struct Driver {
     reviewed: Instant,
     keys_at_hand: usize,
     /// Messages about what comes after this phase, by their sender's first key.
-    early: HashMap<KeyNumber, VecDeque<Message>>,
+    early: BTreeMap<KeyNumber, VecDeque<Message>>,
 }
 
 enum Phase {
@@ -67,9 +72,11 @@ enum Phase {
 impl Driver {
     /// Takes up what is on disk, as after a crash.
     pub fn new(node: Arc<Node>, member: Member, conduct: Arc<dyn Conduct>, chores: Chores) -> Result<Driver> {
-        let (standing, journals, now) = (member.standing()?, member.journals()?, Instant::now());
+        let (standing, journals, now) = (member.standing()?, member.journals()?, clock::now());
         let mut driver = Driver {
             keys_at_hand: member.chain().keys_at_hand().len(),
+            abstention: Abstention::new(&member)?,
+            abstains: false,
             node,
             member,
             conduct,
@@ -80,7 +87,7 @@ impl Driver {
             phase: Phase::Following,
             phase_began: now,
             reviewed: now,
-            early: HashMap::new(),
+            early: BTreeMap::new(),
         };
         driver.purge_and_erase()?;
         driver.begin_phase(None).map(|()| driver)
@@ -89,30 +96,38 @@ impl Driver {
     /// Runs until it is asked to stop, or can no longer trust its disk or itself.
     pub fn run(&mut self, events: &Receiver<Event>) -> Result<()> {
         while !self.node.is_stopping.load(Relaxed) {
-            let wait = self.step()?.saturating_duration_since(Instant::now());
+            let wait = self.step()?.saturating_duration_since(clock::now());
             for event in events.recv_timeout(wait).into_iter().chain(events.try_iter().take(MAX_BLOCK_BUNDLES)) {
-                if let Event::Message(peer, message, _room) = event {
-                    self.route(&peer, *message)?;
-                }
+                self.take(event)?;
             }
         }
         Ok(())
     }
 
+    pub fn take(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Message(peer, message, _room) => self.route(&peer, *message),
+            Event::Wake => Ok(()),
+        }
+    }
+
     /// Does all that can be done now, and says when to come back at the latest.
-    fn step(&mut self) -> Result<Instant> {
+    pub fn step(&mut self) -> Result<Instant> {
         self.node.inbox.note_awake();
         self.chores.check_disk()?;
         if self.member.has_moved(&self.standing) {
             self.move_on(None)?;
         }
+        if self.must_abstain()? != self.abstains {
+            self.begin_phase(None)?;
+        }
         self.take_bundles();
         self.sort_pool();
-        if self.reviewed.elapsed() > REVIEW {
+        if clock::since(self.reviewed) > REVIEW {
             self.review()?;
         }
         self.catch_up_if_behind();
-        let later = Instant::now() + TICK;
+        let later = clock::now() + TICK;
         let decision = match &self.phase {
             Phase::Following => return Ok(later),
             Phase::Closing(closing) if !closing.finish(&self.member)? => return Ok(later),
@@ -122,7 +137,7 @@ impl Driver {
                 (None, deadline) => return Ok(deadline.map_or(later, |deadline| deadline.min(later))),
             },
         };
-        self.move_on(decision).map(|()| Instant::now())
+        self.move_on(decision).map(|()| clock::now())
     }
 
     /// Gives the decision if a block was appended, and otherwise the engine's next deadline.
@@ -174,20 +189,29 @@ impl Driver {
         Ok(())
     }
 
+    fn must_abstain(&mut self) -> Result<bool> {
+        let reason =
+            self.abstention.reason(&self.member, &self.standing, &self.journals.log, &self.node.peers.live())?;
+        self.node.abstain(reason);
+        Ok(reason.is_some())
+    }
+
     fn begin_phase(&mut self, decision: Option<Message>) -> Result<()> {
+        self.abstains = self.must_abstain()?;
         let (standing, log) = (&self.standing, &mut self.journals.log);
         self.node.peers.advance(standing.published.height, &standing.published_governance);
-        self.phase_began = Instant::now();
+        self.phase_began = clock::now();
         self.phase = if standing.last != standing.published {
             let decision =
                 decision.map_or_else(|| logged_decision(log, standing.last.height), |seen| Ok(Some(seen)))?;
             let closing = Closing::start(&self.member, standing, decision)?;
             closing.cosignature.iter().for_each(|own| self.send(&self.validators(), own));
             Phase::Closing(Box::new(closing))
-        // A log of a later height means that we voted at this one before a restore, and have forgotten how.
-        } else if let Some(own) =
-            self.member.voting_key(standing).filter(|_| log.height().0 <= standing.last.height.0 + 1)
-        {
+        } else if let Some(own) = self.member.voting_key(standing).filter(|_| !self.abstains) {
+            if log.is_damaged() {
+                // It is about an earlier height, or nobody else votes.
+                log.cut()?;
+            }
             self.member.sync_checkpoint()?;
             Phase::Sitting(Box::new(Sitting::start(&self.member, standing, own, &mut self.journals)?))
         } else {
@@ -230,9 +254,9 @@ impl Driver {
 
     /// Sends a peer the bundles that it wants, from wherever we have them.
     fn supply(&self, peer: &Peer, hashes: Vec<Hash>) -> Result<()> {
-        let mut wanted: HashSet<Hash> = hashes.into_iter().collect();
+        let mut wanted: HashSet<Hash> = hashes.iter().copied().collect();
         let mut found: Vec<_> =
-            wanted.iter().filter_map(|hash| Some((*hash, self.pool.get(hash)?.bundle().clone()))).collect();
+            hashes.iter().filter_map(|hash| Some((*hash, self.pool.get(hash)?.bundle().clone()))).collect();
         match &self.phase {
             Phase::Sitting(sitting) => found.extend(sitting.bundles().map(|(hash, bundle)| (*hash, bundle.clone()))),
             Phase::Closing(_) => found.extend(self.member.last_bundles(&self.standing)?),
@@ -279,7 +303,7 @@ impl Driver {
     }
 
     fn review(&mut self) -> Result<()> {
-        self.reviewed = Instant::now();
+        self.reviewed = clock::now();
         self.pool.unsettle();
         // Another process may have written, if the chain has one validator.
         self.member.chain().governance()?;
@@ -289,7 +313,7 @@ impl Driver {
             self.node.peers.reconnect();
         }
         match &self.phase {
-            Phase::Closing(closing) if self.phase_began.elapsed() > REVIEW / 2 => {
+            Phase::Closing(closing) if clock::since(self.phase_began) > REVIEW / 2 => {
                 closing
                     .decision
                     .iter()
@@ -306,7 +330,7 @@ impl Driver {
     fn catch_up_if_behind(&self) {
         let lag =
             |peer: &Peer| peer.height.map_or(0, |theirs| theirs.0.saturating_sub(self.standing.published.height.0));
-        let is_stuck = matches!(self.phase, Phase::Following) || self.phase_began.elapsed() > STUCK_AFTER;
+        let is_stuck = matches!(self.phase, Phase::Following) || clock::since(self.phase_began) > STUCK_AFTER;
         if self.node.peers.live().iter().any(|peer| lag(peer) > if is_stuck { 0 } else { MAX_LAG_BLOCKS }) {
             self.chores.catch_up();
         }

@@ -1,12 +1,15 @@
 //! How a cluster's nodes stand, as a client sees them. Heights are one node's word; evidence is checked here.
 
-use moloch_core::{Client, NodeHealth, Result, View, quorum_of};
+use moloch_core::{Client, NodeHealth, Result, Time, View, quorum_of};
 use serde::Serialize;
 
 use super::Equivocation;
 
 /// A node that is at most this many blocks behind is taking part.
 const CURRENT_WITHIN_BLOCKS: u64 = 8;
+
+/// A third of what makes validators decline each other's blocks.
+const WORRYING_SKEW_SECONDS: i64 = 10;
 
 #[derive(Default)]
 pub struct Health {
@@ -24,12 +27,16 @@ pub struct NodeState {
     /// `up`, `behind` or `unreachable`.
     pub health: &'static str,
     pub height: Option<u64>,
+    /// By how many seconds its clock is ahead of this machine's.
+    pub clock_skew: Option<i64>,
     equivocation: Option<serde_json::Value>,
 }
 
 impl Health {
     pub fn of(client: &Client, view: &View) -> Result<Health> {
         let (governance, nodes, mut health) = (&view.governance, client.ledger().health()?, Health::default());
+        let clocks = if nodes.is_empty() { Vec::new() } else { client.ledger().clocks()? };
+        let now = Time::now().nanos();
         for NodeHealth { key, height, evidence } in &nodes {
             let Some(listed) = governance.key(*key).filter(|listed| listed.ended_by.is_none() || evidence.is_some())
             else {
@@ -50,7 +57,16 @@ impl Health {
             )
         }));
             let votes = governance.is_validator(*key);
-            health.nodes.push(NodeState { name, key: key.0, votes, health: state, height, equivocation });
+            let clock = clocks.iter().find(|(of, _)| of == key).map(|(_, time)| time.nanos());
+            let clock_skew = clock.map(|clock| (clock.saturating_sub(now) as f64 / 1e9).round() as i64);
+            if let Some(skew) = clock_skew.filter(|skew| skew.abs() >= WORRYING_SKEW_SECONDS) {
+                health.warnings.push(format!(
+                    "the clock of {name} is {} s {} this machine's; validators more than 30 s apart decline each other's blocks",
+                    skew.abs(),
+                    if skew > 0 { "ahead of" } else { "behind" }
+                ));
+            }
+            health.nodes.push(NodeState { name, key: key.0, votes, health: state, height, clock_skew, equivocation });
         }
         let all = governance.validators().len();
         let present = nodes.iter().filter(|node| node.height.is_some() && governance.is_validator(node.key)).count();

@@ -13,7 +13,7 @@ use moloch_core::{Bundle, CheckedBundle, Domains, Error, EventIndex, Result, lim
 use moloch_mempool::Mempool;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Message, Peer, pool::Ticket};
+use super::{Message, Peer, clock, pool::Ticket};
 
 /// How long a client waits for its bundle to be final before it is told to try again, here or elsewhere.
 pub(super) const ORDER_TIME: Duration = Duration::from_secs(5);
@@ -92,8 +92,8 @@ impl Inbox {
         let admitted = self.bundles.admit(bundle, Some(ticket));
         admitted.map_err(|_| Error::Unavailable("the cluster has more to write than it can hold".into()))?;
         self.wake();
-        let late = |_| Err(Error::Uncertain("the validators have not agreed on it yet: see `moloch status`".into()));
-        outcome.recv_timeout(ORDER_TIME).unwrap_or_else(late)
+        let late = || Err(Error::Uncertain("the validators have not agreed on it yet: see `moloch status`".into()));
+        clock::receive(ORDER_TIME, &outcome).unwrap_or_else(late)
     }
 }
 

@@ -3,9 +3,11 @@
 //! While fewer than a third of the validators are faulty, no two final checkpoints conflict, whatever the network
 //! does. While more than two thirds can reach each other, writes go on. docs/cluster.md describes the protocol.
 
+mod abstention;
 mod attendance;
 mod ballot;
 mod chores;
+mod clock;
 mod closing;
 mod driver;
 mod engine;
@@ -16,7 +18,10 @@ mod message;
 mod net;
 mod node;
 mod pool;
+#[cfg(test)]
+mod simulation;
 mod sitting;
+mod transport;
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -39,6 +44,7 @@ use self::{
     inbox::Inbox,
     net::{Host, Network},
     node::Node,
+    transport::Transport,
 };
 use crate::config::ClusterConfig;
 
@@ -84,7 +90,7 @@ impl Cluster {
             }
         };
         let network = Network::start(Host::Node(chain.clone()), &config.peers, deliver)?;
-        let node = Arc::new(Node::new(inbox, network.peers.clone()));
+        let node = Arc::new(Node::new(inbox, Box::new(network.peers.clone())));
         let member = Member::join(chain, Arc::<Node>::downgrade(&node))?;
         let (chores, threads) = Chores::start(&node, &member)?;
         let attendance = Attendance { node: node.clone(), member, conduct, chores };

@@ -1,6 +1,9 @@
 //! What a node's threads share, and what its chain asks of the cluster on behalf of clients.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use moloch_chain::{
     Chain,
@@ -8,30 +11,40 @@ use moloch_chain::{
     rules::next_epoch,
 };
 use moloch_core::{
-    Bundle, CheckedBundle, Error, EventIndex, Governance, Height, ListedKey, NodeHealth, Refusal, Result, Role,
-    quorum_of,
+    Bundle, CheckedBundle, Error, EventIndex, Governance, Height, KeyNumber, ListedKey, NodeHealth, Refusal, Result,
+    Role, Time, quorum_of,
 };
 use parking_lot::Mutex;
 
-use super::{Equivocation, Peer, inbox::Inbox, net::Peers};
+use super::{Equivocation, Peer, clock, inbox::Inbox, transport::Transport};
 
 /// A newcomer that is further behind than this is not counted on to sign.
 const READY_LAG_BLOCKS: u64 = 64;
+/// How long a reader waits for this node to reach its peers, and their height.
+const CURRENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Node {
     pub inbox: Arc<Inbox>,
-    pub peers: Peers,
+    pub peers: Box<dyn Transport>,
     pub is_stopping: AtomicBool,
     /// Why it takes no part in the cluster, if so.
     absence: Mutex<Option<Error>>,
+    /// Why it would not vote, if so.
+    abstention: Mutex<Option<&'static str>>,
 }
 
 impl Node {
-    pub fn new(inbox: Arc<Inbox>, peers: Peers) -> Node {
-        Node { inbox, peers, is_stopping: AtomicBool::new(false), absence: Mutex::default() }
+    pub fn new(inbox: Arc<Inbox>, peers: Box<dyn Transport>) -> Node {
+        Node {
+            inbox,
+            peers,
+            is_stopping: AtomicBool::new(false),
+            absence: Mutex::default(),
+            abstention: Mutex::default(),
+        }
     }
 
-    /// Gives up voting and writing. Reads go on.
+    /// Gives up voting, writing and answering as if it were up to date.
     pub fn leave(&self, why: Error) {
         let before = self.absence.lock().replace(why.clone());
         if before.is_none_or(|before| before.to_string() != why.to_string()) {
@@ -44,6 +57,39 @@ impl Node {
         if self.absence.lock().take().is_some() {
             tracing::info!("this node can write again, and is back in the cluster");
         }
+    }
+
+    pub fn abstain(&self, reason: Option<&'static str>) {
+        let before = std::mem::replace(&mut *self.abstention.lock(), reason);
+        match reason {
+            _ if reason == before => {}
+            Some(why) => tracing::warn!(why, "this node signs no new block"),
+            None => tracing::info!("this node has caught up"),
+        }
+    }
+
+    /// The height that this node must have to be up to date, unless too few validators are in reach to tell.
+    ///
+    /// No block is final without one of any `spare + 1` validators, and of that many one is honest.
+    fn height_to_reach(&self, own: Option<Height>, governance: &Governance) -> Option<Height> {
+        let all = governance.validators().len();
+        let spare = all - quorum_of(all);
+        let own = own.filter(|_| self.abstention.lock().is_none());
+        let mut heights: Vec<Height> =
+            self.validators(governance).iter().filter_map(|peer| peer.height).chain(own).collect();
+        heights.sort();
+        Some(*heights.get(spare)?.max(&heights[heights.len() - 1 - spare]))
+    }
+
+    fn no_quorum(&self, governance: &Governance, votes: bool) -> Option<String> {
+        let abstention = self.abstention.lock().filter(|_| votes);
+        let present = self.validators(governance).len() + usize::from(votes && abstention.is_none());
+        let all = governance.validators().len();
+        let needed = quorum_of(all);
+        let own = abstention.map_or(String::new(), |why| format!("; it does not vote itself, since {why}"));
+        (present < needed).then(|| {
+            format!("there is no quorum: this node reaches {present} of the {all} validators, and a write takes {needed}{own}")
+        })
     }
 
     /// The live peers that are validators.
@@ -82,12 +128,40 @@ impl Orderer for Node {
     }
 
     fn obstacle(&self, governance: &Governance, votes: bool) -> Option<Error> {
-        let (present, all) = (self.validators(governance).len() + usize::from(votes), governance.validators().len());
-        self.absence.lock().clone().or_else(|| {
-            let needed = quorum_of(all);
-            let why = || format!("there is no quorum: this node reaches {present} of the {all} validators, and a write takes {needed}");
-            (present < needed).then(|| Error::Unavailable(why()))
-        })
+        self.absence.lock().clone().or_else(|| self.no_quorum(governance, votes).map(Error::Unavailable))
+    }
+
+    fn check_current(
+        &self,
+        decided: Height,
+        votes: bool,
+        newest: &dyn Fn() -> (Height, Arc<Governance>),
+    ) -> Result<()> {
+        let stale = |why: String| {
+            Error::Unavailable(format!("this node may be out of date, since {why}. --allow-stale reads it anyway"))
+        };
+        if let Some(absence) = self.absence.lock().clone() {
+            return Err(stale(absence.to_string()));
+        }
+        // It is fixed at the first look, or a busy chain would always be a block ahead.
+        let mut target = None;
+        let reached = clock::poll(CURRENT_WAIT, || {
+            let (height, governance) = newest();
+            target = target.or_else(|| self.height_to_reach(votes.then_some(height), &governance));
+            target.filter(|target| height >= decided.max(*target))
+        });
+        reached.map(drop).ok_or_else(|| stale(self.no_quorum(&newest().1, votes).unwrap_or("it is catching up".into())))
+    }
+
+    fn clocks(&self, chain: &Chain) -> Result<Vec<(KeyNumber, Time)>> {
+        let (governance, now) = (chain.governance()?, clock::wall());
+        let own = chain
+            .keys_at_hand()
+            .into_iter()
+            .filter_map(|key| Some((governance.in_force(key.public()).ok()?.number, now)));
+        let theirs =
+            |peer: Peer| Some((*peer.keys.first()?, Time::from_nanos(now.nanos().saturating_add(peer.clock_lead?))));
+        Ok(own.chain(self.peers.live().into_iter().filter_map(theirs)).collect())
     }
 
     fn health(&self, chain: &Chain, height: Height) -> Result<Vec<NodeHealth>> {

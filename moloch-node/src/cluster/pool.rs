@@ -13,11 +13,11 @@ use moloch_chain::{
     member::{Member, Standing},
     rules::{Built, Verdict},
 };
-use moloch_core::{Bundle, CheckedBundle, Error, EventIndex, Refusal, Result, Time};
+use moloch_core::{Bundle, CheckedBundle, Error, EventIndex, Refusal, Result};
 use moloch_crypto::Hash;
 use moloch_mempool::Pooled;
 
-use super::Peer;
+use super::{Peer, clock};
 
 /// How long a bundle waits for the one before it in its stream.
 const EARLY_WAIT: Duration = Duration::from_secs(3);
@@ -63,7 +63,7 @@ impl Pool {
             return;
         }
         self.arrivals += 1;
-        let (place_in_line, arrived) = (self.arrivals, Instant::now());
+        let (place_in_line, arrived) = (self.arrivals, clock::now());
         let entry = Entry { pooled, more_tickets: Vec::new(), place_in_line, arrived, sent_to: Vec::new() };
         self.entries.insert(*entry.pooled.bundle.hash(), entry);
     }
@@ -90,7 +90,7 @@ impl Pool {
 
     /// Forgets the bundles that we only passed on, once their clients have stopped waiting.
     pub fn forget_older_than(&mut self, age: Duration) {
-        self.entries.retain(|_, entry| entry.arrived.elapsed() < age);
+        self.entries.retain(|_, entry| clock::since(entry.arrived) < age);
     }
 
     /// Holds the bundles against the chain, answers the clients whose bundles have landed or never can, and gives each
@@ -109,7 +109,7 @@ impl Pool {
             (*entry.pooled.bundle.hash(), fate.unwrap_or_else(|unreadable| Fate::Settled(Err(unreadable))))
         };
         let fates: Vec<(Hash, Fate)> = line.iter().zip(verdicts).map(fate).collect();
-        self.block = builder.finish(Time::now());
+        self.block = builder.finish(clock::wall());
 
         let mut to_share = Vec::new();
         for (hash, fate) in fates {
@@ -145,7 +145,7 @@ impl Entry {
             return Ok(match self.pooled.ticket.is_none() || !self.sent_to.is_empty() {
                 // What it follows may be among those that the block had no room for.
                 _ if is_crowded => Fate::Ready,
-                _ if self.arrived.elapsed() < EARLY_WAIT => Fate::Idle,
+                _ if clock::since(self.arrived) < EARLY_WAIT => Fate::Idle,
                 true => Fate::Settled(Err(Error::Uncertain(refusal.to_string()))),
                 false => Fate::Settled(Err(refusal.into())),
             });

@@ -22,7 +22,7 @@ use moloch_crypto::Hash;
 use moloch_storage::Journal;
 
 use super::{
-    Message, Outline, Signed, Step,
+    Message, Outline, Signed, Step, clock,
     engine::{self, Engine, Output, Record},
     pool::Pool,
 };
@@ -40,9 +40,18 @@ pub(super) struct Sitting {
     pub engine: Engine,
     standing: Standing,
     candidates: HashMap<Hash, Candidate>,
-    /// Each proposal's round and block, and whether the engine has our verdict.
-    proposed: Vec<(u32, Hash, bool)>,
+    /// Each proposal's round and block, and how far we are with it.
+    proposed: Vec<(u32, Hash, Progress)>,
     decision: Option<(Hash, Vec<Signed>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Heard,
+    /// It is valid, but its time is not one that we would vote for.
+    Declined,
+    /// The engine has our verdict.
+    Judged,
 }
 
 struct Candidate {
@@ -86,7 +95,7 @@ impl Sitting {
                 let is_new =
                     of_round.len() < MAX_BLOCKS_PER_ROUND && of_round.iter().all(|(_, other, _)| *other != block);
                 if outline.is_of(&block, member.domains()) && self.engine.hear(&signed, log)? && is_new {
-                    self.proposed.push((round, block, false));
+                    self.proposed.push((round, block, Progress::Heard));
                     self.gather(block, outline);
                 }
             }
@@ -143,14 +152,31 @@ impl Sitting {
                 }
             };
         }
-        for (round, block, is_judged) in self.proposed.iter_mut().filter(|(.., is_judged)| !is_judged) {
-            let is_valid = match &self.candidates[block].state {
+        for (round, block, progress) in self.proposed.iter_mut().filter(|(.., progress)| *progress != Progress::Judged)
+        {
+            let time = match &self.candidates[block].state {
                 State::Gathering { .. } => continue,
-                State::Valid(built) => is_timely(built.block.header.time, self.standing.last.time, Time::now()),
-                State::Invalid => false,
+                State::Valid(built) => Some(built.block.header.time),
+                State::Invalid => None,
             };
-            *is_judged = true;
-            self.engine.judge(*round, *block, is_valid, &mut journals.log)?;
+            // A verdict must be the same at every validator and at every time, so our clock can only put one off.
+            let now = clock::wall();
+            match time.filter(|time| !is_timely(*time, self.standing.last.time, now) && !self.engine.is_backed(*block))
+            {
+                Some(time) if *progress == Progress::Heard => {
+                    tracing::warn!(
+                        height = self.height.0, %time, clock = %now,
+                        "a proposed block gets no vote for its time: this node's clock is wrong, or the proposer's is"
+                    );
+                    *progress = Progress::Declined;
+                    self.engine.decline(*round);
+                }
+                Some(_) => {}
+                None => {
+                    *progress = Progress::Judged;
+                    self.engine.judge(*round, *block, time.is_some(), &mut journals.log)?;
+                }
+            }
         }
         Ok(())
     }
@@ -180,8 +206,8 @@ impl Sitting {
         let overdue = |Candidate { outline, state }: &mut Candidate| {
             let State::Gathering { found, asks_at, asked } = state else { return None };
             let missing = outline.bundles.iter().filter(|hash| !found.contains_key(*hash) && pool.get(hash).is_none());
-            (*asks_at <= Instant::now()).then(|| {
-                (*asks_at, *asked) = (Instant::now() + WANT_AFTER, *asked + 1);
+            (*asks_at <= clock::now()).then(|| {
+                (*asks_at, *asked) = (clock::now() + WANT_AFTER, *asked + 1);
                 (missing.copied().collect(), *asked - 1)
             })
         };
@@ -207,7 +233,7 @@ impl Sitting {
     fn gather(&mut self, block: Hash, outline: Outline) {
         let state = match outline.bundles.len() {
             1..=MAX_BLOCK_BUNDLES => {
-                State::Gathering { found: HashMap::new(), asks_at: Instant::now() + WANT_AFTER, asked: 0 }
+                State::Gathering { found: HashMap::new(), asks_at: clock::now() + WANT_AFTER, asked: 0 }
             }
             _ => State::Invalid,
         };

@@ -145,7 +145,7 @@ async fn hec_health(State(gateway): State<Arc<Gateway>>) -> Response {
     match gateway.is_failing() {
         false => Json(json!({"text": "HEC is healthy", "code": 17})).into_response(),
         true => {
-            let fault = Fault::unavailable("HEC is unhealthy: it could not write the last request");
+            let fault = Fault::unavailable("HEC is unhealthy: it cannot write");
             let body = Json(json!({"text": fault.message, "code": 18}));
             fault.answer(body)
         }

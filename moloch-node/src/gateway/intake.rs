@@ -66,7 +66,10 @@ impl Gateway {
         };
         let outcome = recorded.unwrap_or_else(|_| Err(late())).inspect(|tally| self.count(tally));
         match &outcome {
-            Ok(tally) if tally.recorded > 0 => *self.turned_away.lock() = None,
+            Ok(tally) if tally.recorded > 0 => {
+                *self.turned_away.lock() = None;
+                self.outlet.note_written();
+            }
             Err(fault) if fault.status == StatusCode::SERVICE_UNAVAILABLE => {
                 *self.turned_away.lock() = Some(Instant::now().into_std())
             }
@@ -77,7 +80,7 @@ impl Gateway {
 
     /// Whether a sender would do well to choose another gateway.
     pub(super) fn is_failing(&self) -> bool {
-        self.turned_away.lock().is_some_and(|when| when.elapsed() < FAILURE_STANDS)
+        self.trouble().is_some() || self.turned_away.lock().is_some_and(|when| when.elapsed() < FAILURE_STANDS)
     }
 
     /// Events of many requests share a bundle, and no thread waits for it.
@@ -85,7 +88,8 @@ impl Gateway {
         let (chunks, mut tally) = (split(&delivery.body, &delivery.options, &mut delivery.lease)?, Tally::default());
         let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &delivery.token)).collect();
         let mut outcomes = Vec::new();
-        for receipt in self.writer.record_all_async(&events).await.map_err(unwritten)? {
+        let writers = self.outlet.writers();
+        for receipt in writers.prompt.record_all_async(&events).await.map_err(unwritten)? {
             outcomes.push(receipt.await.map(drop));
         }
         all_landed(outcomes).map(|()| tally)
@@ -97,12 +101,13 @@ impl Gateway {
         let body = decode::plain(body, compression, &mut lease)?;
         let body = if is_protobuf { decode::protobuf(&body, &mut lease)? } else { body };
         let (chunks, mut tally) = (split(&body, &options, &mut lease)?, Tally::default());
+        let writers = self.outlet.writers();
 
         if let Some(key) = idempotency_key.filter(|_| !chunks.is_empty()) {
             lease.grow(EVENT_BYTES * chunks.iter().map(Chunk::len).sum::<usize>())?;
             let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &token)).collect();
             // One sender's keys say nothing of another's.
-            return match self.writer.append_all_once(&[token.as_bytes(), b"\0", &key].concat(), &body, &events) {
+            return match writers.prompt.append_all_once(&[token.as_bytes(), b"\0", &key].concat(), &body, &events) {
                 Ok(_) => Ok(tally),
                 Err(Error::Refused(Refusal::Conflict)) => {
                     Err(Fault::input("this Idempotency-Key was used for another body")
@@ -118,7 +123,7 @@ impl Gateway {
             if Instant::now() > deadline {
                 return Err(late());
             }
-            pending.push(self.writer.record_batch(batch));
+            pending.push(writers.prompt.record_batch(batch));
         }
         all_landed(pending.into_iter().map(|sent| sent.wait().map(drop)).collect()).map(|()| tally)
     }

@@ -6,6 +6,7 @@
 mod decode;
 mod http;
 mod intake;
+mod outlet;
 mod syslog;
 mod tokens;
 
@@ -13,7 +14,9 @@ use std::{sync::Arc, time::Instant};
 
 use axum::{Extension, extract::State};
 pub use decode::decode_body;
-use moloch_core::{Client, Home, Key, Result, Writer};
+use moloch_core::{Error, Home, Result};
+use outlet::Outlet;
+pub(crate) use outlet::Source;
 use parking_lot::Mutex;
 pub use tokens::Listed;
 pub(crate) use tokens::Tokens;
@@ -22,7 +25,7 @@ use tokio::sync::Semaphore;
 use crate::{
     config::{Config, zone},
     formats::Options,
-    net::{Access, Front, Metrics, Operation, Peer, Routes, Service, TEXT},
+    net::{Access, Fault, Front, Metrics, Operation, Peer, Routes, Service, TEXT},
 };
 
 /// How many large requests are worked on at once: enough to keep the writer's window full.
@@ -32,46 +35,54 @@ const BULK_REQUESTS: usize = 16;
 pub(crate) struct Gateway {
     front: Arc<Front>,
     tokens: Arc<Tokens>,
-    writer: Writer,
-    /// For senders that get no answer, and so cannot try again themselves.
-    patient_writer: Writer,
+    outlet: Outlet,
     options: Options,
     bulk_turns: Arc<Semaphore>,
     /// When the last request that had records was told to try again, if it was.
     turned_away: Mutex<Option<Instant>>,
 }
 
-/// Starts a gateway that writes through `client` with a writer's key, and takes the tokens of `home`.
-pub(crate) fn start(home: &Home, client: &Client, key: Arc<Key>, config: &Config) -> Result<Service> {
+/// Starts a gateway that writes through what `source` gives, and takes the tokens of `home`.
+pub(crate) fn start(home: &Home, source: Source, config: &Config) -> Result<Service> {
     let mut service = Service::new(home, config)?;
-    let gateway = Gateway::new(&service, home, client, key, config)?;
-    let metrics = async |State(front): State<Arc<Front>>, Extension(peer): Extension<Peer>| front.exposition(peer);
+    let gateway = Gateway::new(&service, home, source, config)?;
+    let metrics =
+        async |State(gateway): State<Arc<Gateway>>, Extension(peer): Extension<Peer>| gateway.front.exposition(peer);
     let own = Routes::new()
-        .add(Operation::get("/healthz", "200 while the gateway runs.", Access::Open, TEXT), async || "ok\n")
+        .add(Operation::get("/healthz", "200 while the gateway can write, else 503.", Access::Open, TEXT), health)
         .add(Metrics::OPERATION, metrics)
-        .with_state(service.front.clone());
+        .with_state(gateway.clone());
     service.serve(config.gateway.listen, own.merge(gateway.routes()).finish())?;
     gateway.serve_syslog(&mut service, &config.gateway).map(|()| service)
 }
 
+async fn health(State(gateway): State<Arc<Gateway>>) -> Result<&'static str, Fault> {
+    // The reason is not for strangers.
+    if gateway.is_failing() {
+        Err(Fault::unavailable("the gateway cannot write: its log says why"))
+    } else {
+        Ok("ok\n")
+    }
+}
+
 impl Gateway {
-    pub fn new(
-        service: &Service,
-        home: &Home,
-        client: &Client,
-        key: Arc<Key>,
-        config: &Config,
-    ) -> Result<Arc<Gateway>> {
-        let writer = |client: &Client| Writer::with_policy(client, key.clone(), config.gateway.policy.as_deref());
+    pub fn new(service: &Service, home: &Home, source: Source, config: &Config) -> Result<Arc<Gateway>> {
         let zone = config.gateway.zone.as_deref().map(zone).transpose()?;
-        Ok(Arc::new(Gateway {
+        let gateway = Arc::new(Gateway {
             front: service.front.clone(),
             tokens: Arc::new(Tokens::of(home)),
-            writer: writer(client)?,
-            patient_writer: writer(&client.clone().with_patience(syslog::PATIENCE))?,
+            outlet: Outlet::new(source, config.gateway.policy.clone())?,
             options: Options { zone, lenient: true, ..Options::default() },
             bulk_turns: Arc::new(Semaphore::new(BULK_REQUESTS)),
             turned_away: Mutex::default(),
-        }))
+        });
+        let watched = gateway.clone();
+        service.repeat(outlet::LOOK_EVERY, move || watched.outlet.look());
+        Ok(gateway)
+    }
+
+    /// Why it could not write when it last looked, if so.
+    pub fn trouble(&self) -> Option<Error> {
+        self.outlet.trouble()
     }
 }

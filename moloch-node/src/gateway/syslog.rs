@@ -6,7 +6,7 @@
 use std::{
     io::{self, Read},
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::Duration,
 };
@@ -77,6 +77,10 @@ impl Gateway {
     ) -> Result<SocketAddr> {
         let (gateway, places) = (self.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         service.listen(address, move |stream, peer, stop| {
+            // Its sender then keeps its messages, or turns to another gateway.
+            if gateway.outlet.is_broken() {
+                return None;
+            }
             let Ok(place) = places.clone().try_acquire_owned() else {
                 may_log().then(|| tracing::warn!(peer = %peer.0, "too many syslog connections"));
                 return None;
@@ -102,7 +106,11 @@ impl Gateway {
             // An error is the end of the connection, and comes after all that it carried.
             while let Ok(Some(chunk)) = splitter.next_chunk() {
                 match credential.map_or(Ok(Some(LOOPBACK_SENDER.into())), |shown| self.tokens.name(shown))? {
-                    Some(token) => self.persist(&chunk, &token),
+                    Some(token) => {
+                        self.front.unwritten.fetch_add(chunk.len(), Relaxed);
+                        self.persist(&chunk, &token);
+                        self.front.unwritten.fetch_sub(chunk.len(), Relaxed);
+                    }
                     None => return Err(Error::Denied("its token was revoked".into()).into()),
                 }
             }
@@ -120,7 +128,7 @@ impl Gateway {
         loop {
             let (mut rest, mut tally) = (unsent, Tally::default());
             let Some(batch) = tally.batch(&mut rest, token) else { return };
-            match self.patient_writer.record_batch(batch).wait() {
+            match self.outlet.writers().patient.record_batch(batch).wait() {
                 Ok(_) => {
                     self.count(&tally);
                     unsent = rest;

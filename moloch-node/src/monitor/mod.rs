@@ -10,7 +10,8 @@ use std::{cmp::Reverse, fmt, sync::Arc, thread, time::Duration};
 
 use memory::Memory;
 pub use metrics::serve;
-use moloch_core::{Checkpoint, Client, Home, Ledger, LogSize, Result, Time, Trust};
+use moloch_core::{Checkpoint, Client, Error, EventIndex, Home, Ledger, LogSize, Result, Time, TreeHead, Trust};
+use moloch_mmr::{Merge, Rfc6962, inclusion};
 
 /// What is wrong with a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,9 +113,13 @@ impl Monitor {
             let sizes = (older.size(), newer.size());
             match if sizes.0 < sizes.1 { prover.consistency(sizes.0, sizes.1) } else { Ok(Vec::new()) } {
                 Err(error) => shown[at] = Err(error),
-                Ok(proof) if newer.head().extends(older.head(), &proof).is_err() => {
-                    self.memory.accuse(Trouble::Fork, url, &kept, &checkpoint)?;
-                }
+                Ok(proof) if newer.head().extends(older.head(), &proof).is_err() => match holder {
+                    // The proof is the holder's, so it shows nothing against a node that lags.
+                    Some(holder) if sizes.0 < sizes.1 && !has_other_start(&**prover, newer.head(), older.head()) => {
+                        shown[holder] = Err(Error::Check("it gave a false proof of its log's history".into()));
+                    }
+                    _ => self.memory.accuse(Trouble::Fork, url, &kept, &checkpoint)?,
+                },
                 Ok(_) if holder.is_none() => {
                     holder = Some(at);
                     self.memory.keep(checkpoint, url);
@@ -158,6 +163,21 @@ impl Monitor {
             .chain(stalled.map(|_| format!("the log has not grown since {grown}")))
             .collect()
     }
+}
+
+/// Whether the ledger proves that the `newer` log had another root at the size of the `older`.
+fn has_other_start(ledger: &dyn Ledger, newer: &TreeHead, older: &TreeHead) -> bool {
+    let last = [EventIndex(older.size.0 - 1).span(1)];
+    let root = || {
+        let leaf = ledger.entries(last[0].clone()).ok()?.first().map(|entry| entry.kind.leaf(&entry.hash))?;
+        let path = ledger.inclusion(&last, newer.size).ok()?;
+        newer.includes(&last, &[leaf], &path).ok()?;
+        // The siblings to the left of a log's last entry are the rest of that log.
+        let left =
+            inclusion::gaps(newer.size.0, &last).into_iter().zip(path).filter(|(span, _)| span.start < last[0].start);
+        Some(left.fold(leaf, |right, (_, left)| Rfc6962.parent(&[left, right])))
+    };
+    root().is_some_and(|root| root != older.root)
 }
 
 /// A node's newest checkpoint, if that is final.

@@ -12,7 +12,10 @@ mod routes;
 mod service;
 pub(crate) mod tls;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 pub(crate) use body::{Budget, Lease};
 pub(crate) use fault::Fault;
@@ -30,6 +33,8 @@ pub(crate) struct Front {
     pub public: Public,
     pub budget: Budget,
     pub metrics: Metrics,
+    /// How many records it has taken that their senders will not send again, and that have no receipt yet.
+    pub unwritten: AtomicUsize,
     connections: Arc<Semaphore>,
     stop: watch::Sender<bool>,
 }
@@ -45,6 +50,7 @@ impl Front {
             public: config.public,
             budget: Budget::new(usize::from(config.limits.memory_mib.get()) << 20),
             metrics: Metrics::default(),
+            unwritten: AtomicUsize::new(0),
             connections: Arc::new(Semaphore::new(config.limits.connections.get().into())),
             stop: watch::Sender::new(false),
         }

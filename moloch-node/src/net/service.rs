@@ -1,6 +1,11 @@
 //! The listeners of one process, from binding to a clean stop.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use axum::Router;
 use moloch_core::{Error, Home, Result};
@@ -87,11 +92,18 @@ impl Service {
         Ok(Signals([catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?]))
     }
 
-    /// Serves until one of the signals comes, then stops.
-    pub fn run_until(self, signals: Signals) {
+    /// Serves until one of the signals comes, then stops. It fails if that loses records.
+    pub fn run_until(self, signals: Signals) -> Result<()> {
         self.wait_for(signals);
+        let front = self.front.clone();
         drop(self);
         tracing::info!("stopped");
+        match front.unwritten.load(Relaxed) {
+            0 => Ok(()),
+            lost => Err(Error::Uncertain(format!(
+                "it stopped with at least {lost} syslog messages that have no receipt: send them again from their source"
+            ))),
+        }
     }
 
     /// Serves until one of the signals comes.

@@ -11,6 +11,7 @@ use axum::{
     http::HeaderMap,
 };
 use bytes::Bytes;
+use moloch_chain::Chain;
 use moloch_core::{
     Bundle, Error, Head, KeyNumber, Ledger, LogSize, Refusal, Result,
     codec::Wire,
@@ -48,7 +49,8 @@ pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
     let parameters = &[["query", "known", "The size of the newest checkpoint that the caller has."]];
     routes
         .add(Operation { access: Access::Open, parameters, ..binary(api::SUBMIT, summary) }, submit)
-        .read(api::HEAD, |node, _, (known, wait)| node.head(known, Duration::from_millis(wait.into())))
+        .read(api::HEAD, |node, _, (known, wait)| node.head(known, wait, Chain::check_current))
+        .read(api::OWN_HEAD, |node, _, (known, wait)| node.head(known, wait, |_| Ok(())))
         .read(api::ACTS, |node, _, from| node.chain.acts(from))
         .read(api::HANDOVER, |node, _, epoch| node.chain.handover(epoch))
         .read(api::STREAM, |node, _, ((writer, stream), from)| node.chain.stream(writer, stream, from))
@@ -61,6 +63,7 @@ pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
         .read(api::CONSISTENCY, |node, _, (old, new)| node.chain.consistency(old, new))
         .read(api::BLOCKS, |node, key, from| node.blocks(key, from))
         .read(api::HEALTH, |node, _, ()| node.chain.health())
+        .read(api::CLOCKS, |node, _, ()| node.chain.clocks())
         .read(api::WITNESSED, |node, _, ()| node.chain.witnessed())
 }
 
@@ -74,7 +77,7 @@ impl Routes<Arc<Node>> {
         route: Route<Question, Answer>,
         answer: fn(&Node, KeyNumber, Question) -> Result<Answer>,
     ) -> Self {
-        let is_head = route.path == api::HEAD.path;
+        let is_head = [api::HEAD.path, api::OWN_HEAD.path].contains(&route.path);
         let handler = async move |State(node): State<Arc<Node>>, headers: HeaderMap, body: Body| {
             let (body, mut lease) = node.front.receive(body, MAX_QUESTION_BYTES).await?;
             let turns = if is_head { &node.turns.heads } else { &node.turns.reads };
@@ -122,9 +125,10 @@ impl Node {
         block_in_place(|| work(self))
     }
 
-    fn head(&self, known: LogSize, wait: Duration) -> Result<Head> {
-        let deadline = Instant::now() + wait.min(api::MAX_WAIT);
+    fn head(&self, known: LogSize, milliseconds: u32, check: fn(&Chain) -> Result<()>) -> Result<Head> {
+        let deadline = Instant::now() + Duration::from_millis(milliseconds.into()).min(api::MAX_WAIT);
         loop {
+            check(&self.chain)?;
             let left = deadline.saturating_duration_since(Instant::now());
             let head = self.chain.head(known, left.min(FOLLOW_STEP))?;
             if head.header.size() > known || left <= FOLLOW_STEP || self.front.is_stopping() {

@@ -12,16 +12,20 @@ mod status;
 mod tiles;
 mod witnessing;
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    net::Ipv4Addr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use moloch_chain::Chain;
-use moloch_core::{Error, Head, Key, Ledger, Result, VerifierKey, WitnessSignature};
+use moloch_core::{Error, Head, Ledger, Result, VerifierKey, WitnessSignature};
 pub use presence::running_node;
 
 use crate::{
     cluster::{Cluster, Honest},
     config::Config,
-    gateway::Gateway,
+    gateway::{Gateway, Source},
     net::{Front, Routes, Service},
 };
 
@@ -37,10 +41,12 @@ struct Node {
     reads: Arc<reads::Journal>,
     witnesses: Vec<VerifierKey>,
     rechecked: Arc<recheck::Findings>,
+    /// Set once it is a gateway too.
+    gateway: Arc<OnceLock<Arc<Gateway>>>,
 }
 
 /// Starts a node for a chain that was opened with its validator's key. With a `writer`, it is a gateway too.
-pub(crate) fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) -> Result<Service> {
+pub(crate) fn start(chain: &Chain, writer: Option<Source>, config: &Config) -> Result<Service> {
     let mut presence = presence::Presence::claim(chain.home())?;
     let mut service = Service::new(chain.home(), config)?;
     let cluster = match &config.cluster {
@@ -48,10 +54,14 @@ pub(crate) fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) ->
         Some(cluster) if !chain.keys_at_hand().is_empty() => Some(Cluster::start(chain, cluster, Arc::new(Honest))?),
         _ => check_is_only_validator(chain).map(|()| None)?,
     };
+    if let Some(why) = chain.halted().filter(|why| matches!(why, Error::Halted(_))) {
+        tracing::error!(%why, "no events are taken");
+    }
     let recorder = reads::Recorder::start(chain.clone())?;
     let witnesses = config.witnesses.iter().map(|witness| witness.key.clone()).collect();
     let node = Node { witnesses, ..Node::new(chain, service.front.clone(), recorder.journal()) };
     service.keep(recheck::Rechecking::start(chain, &config.node, node.rechecked.clone())?);
+    let gateway_slot = node.gateway.clone();
     let mut routes = node.routes();
     service.keep(recorder);
     // It outlasts the recorder, whose last record it orders.
@@ -65,9 +75,10 @@ pub(crate) fn start(chain: &Chain, writer: Option<Arc<Key>>, config: &Config) ->
         );
     });
 
-    let gateway = writer.map(|key| Gateway::new(&service, chain.home(), &chain.client()?, key, config)).transpose()?;
+    let gateway = writer.map(|source| Gateway::new(&service, chain.home(), source, config)).transpose()?;
     if let Some(gateway) = &gateway {
         routes = routes.merge(gateway.routes());
+        gateway_slot.get_or_init(|| gateway.clone());
     }
     let router = routes.finish();
     let bound = service.serve(config.node.listen, router.clone())?;
@@ -106,7 +117,13 @@ impl Node {
             reads,
             witnesses: Vec::new(),
             rechecked: Arc::default(),
+            gateway: Arc::default(),
         }
+    }
+
+    /// Why it takes no events, if so.
+    fn halted(&self) -> Option<Error> {
+        self.chain.halted().or_else(|| self.gateway.get()?.trouble())
     }
 
     /// The witnessed heads, newest first, each with the valid cosignatures of the node's witnesses.

@@ -19,7 +19,7 @@ pub(super) fn routes(routes: Routes<Arc<Node>>) -> Routes<Arc<Node>> {
 
 async fn health(State(node): State<Arc<Node>>) -> Result<&'static str, Fault> {
     // It takes no turn, so that a busy node is not taken for a dead one. The reason is not for strangers.
-    match node.chain.halted() {
+    match node.halted() {
         None => Ok("ok\n"),
         Some(_) => Err(Error::Halted("the chain takes no writes: see /v1/status".into()).into()),
     }
@@ -41,7 +41,7 @@ async fn status(
             "waiting_bytes": status.waiting_bytes,
             "owes_erasure": status.owes_erasure,
             "damaged_ranges": node.rechecked.damaged_ranges(),
-            "halted": status.halted.map(|why| why.to_string()),
+            "halted": node.halted().map(|why| why.to_string()),
         })))
     })
     .await
@@ -54,7 +54,7 @@ async fn metrics(State(node): State<Arc<Node>>, Extension(peer): Extension<Peer>
     text.gauge("log_entries", "Entries under the newest checkpoint.", status.size);
     text.gauge("log_blocks", "Blocks under the newest checkpoint.", status.blocks);
     text.gauge("waiting_bytes", "Bundles that wait for a block.", status.waiting_bytes);
-    text.gauge("halted", "1 if the chain takes no writes.", u8::from(status.halted.is_some()));
+    text.gauge("halted", "1 if the chain takes no writes.", u8::from(node.halted().is_some()));
     text.gauge("owes_erasure", "1 if an erasure is unfinished.", u8::from(status.owes_erasure));
     node.rechecked.expose(&mut text);
     let (in_reach, accused) = (nodes.iter().flat_map(|node| node.height), nodes.iter().flat_map(|node| &node.evidence));

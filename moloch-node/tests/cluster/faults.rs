@@ -1,8 +1,11 @@
 //! Crashes, pauses and partitions, under writers.
 
-use std::{fs, thread, time::Duration};
+use std::{fs, sync::Arc, thread, time::Duration};
 
-use moloch_core::{Error, Event, Filter, Reader, Role, Writer};
+use moloch_core::{
+    Client, Error, Event, Filter, Reader, Role, Writer,
+    remote::{Endpoint, Remote},
+};
 
 use crate::{
     harness::{eventually, metric},
@@ -76,8 +79,10 @@ fn split_in_halves_it_refuses_writes_clearly_serves_reads_and_heals() {
         trial.isolate(&[0, 1 + round % 3]);
         for node in &trial.nodes {
             node.wait_for_nodes(2);
-            let client =
-                connect(&trial.client, std::slice::from_ref(&node.url), &trial.client.key(Role::Reader)).unwrap();
+            // A half that holds a decided block cannot tell whether the other has made it final.
+            let (trust, endpoint) = (trial.client.home().trust().unwrap(), Endpoint::new(&node.url, None).unwrap());
+            let remote = Remote::new(vec![endpoint], trust.chain(), vec![trial.client.key(Role::Reader)]).unwrap();
+            let client = Client::new(Arc::new(remote.allowing_stale(true)), trust).unwrap();
             let writer = Writer::new(&client.clone().with_patience(Duration::ZERO), trial.client.key(Role::Writer));
             let refusal = writer.unwrap().append(&Event::new("refused")).unwrap_err();
             assert!(matches!(&refusal, Error::Unavailable(why) if why.contains("no quorum")), "{refusal:?}");

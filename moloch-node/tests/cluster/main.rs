@@ -18,6 +18,7 @@ mod mock;
 #[path = "../network/mock_witness.rs"]
 mod mock_witness;
 mod proxy;
+mod staleness;
 mod stored;
 mod trial;
 mod watchers;

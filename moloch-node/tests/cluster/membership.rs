@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A node with a key of its own, which `admin` lists, that has fetched the chain from `peers`.
-fn newcomer(admin: &Site, name: &str, role: &str, peers: &[Node]) -> Node {
+pub fn newcomer(admin: &Site, name: &str, role: &str, peers: &[Node]) -> Node {
     let mut node = Node::new(admin.enrol(name, role));
     let line = node.join_line(&Vec::from_iter(peers.iter().map(|peer| peer.address)));
     node.site.ok(&format!("{line} --trust {}", admin.path("first-trust.toml")));

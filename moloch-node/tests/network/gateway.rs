@@ -179,8 +179,8 @@ fn a_gateway_alone_answers_503_while_it_cannot_write() {
     shipping.post("/v1/events", &[], numbered(0..1)).is(200, "");
 
     let listen = format!("node --listen {}", address(&node.url));
-    node.stop("TERM");
     shipping.server.get("/services/collector/health").is(200, "HEC is healthy");
+    node.stop("TERM");
     shipping.post("/v1/events", &[], numbered(1..1000)).is(503, "");
     shipping.server.get("/services/collector/health").is(503, "unhealthy");
     let _node = site.serve(&listen);

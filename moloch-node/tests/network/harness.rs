@@ -220,6 +220,12 @@ impl Server {
         self.log()
     }
 
+    /// Sends a signal, and gives the exit status.
+    pub fn status_after(mut self, signal: &str) -> Option<i32> {
+        self.process.signal(signal);
+        self.process.0.wait().unwrap().code()
+    }
+
     pub fn log(&self) -> String {
         read(self.log.path())
     }

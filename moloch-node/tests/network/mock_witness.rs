@@ -113,7 +113,7 @@ fn add_checkpoint(
     let (mut lines, head) = (front.lines(), TreeHead::claimed_by(note).ok()?.1);
     let (old, known) = (lines.next()?.strip_prefix("old ")?, latest.map_or(LogSize(0), |latest| latest.size));
     let proof: Vec<_> = lines.map(|line| BASE64_STANDARD.decode(line).unwrap().try_into().unwrap()).collect();
-    if old != known.to_string() {
+    if old != known.to_string() || latest.is_some_and(|latest| latest.size == head.size && latest != head) {
         return Some((409, format!("{known}\n")));
     }
     if latest.is_some_and(|latest| head.extends(&latest, &proof).is_err()) {

@@ -1,10 +1,13 @@
 //! `moloch monitor`, against nodes that grow, lag, fork, roll back and fall silent.
 
-use std::fs;
+use std::{fs, io::BufReader};
 
 use moloch_core::Checkpoint;
 
-use crate::harness::*;
+use crate::{
+    harness::*,
+    mock::{message, mock},
+};
 
 /// A chain, and a home with an auditor's key.
 fn watched() -> (Site, Site) {
@@ -144,4 +147,21 @@ fn a_listening_monitor_follows_new_validators_and_stays_up_to_report() {
     eventually(|| alert(&monitor, "rollback") == 1);
     assert!(monitor.stop("TERM").contains("falls short of"));
     watcher.fails("monitor --once", 1, "rollback");
+}
+
+#[test]
+fn a_false_proof_from_the_leading_node_is_not_blamed_on_one_that_lags() {
+    let (site, watcher) = watched();
+    let twin = site.twin();
+    site.ok("append --type true");
+    let (ahead, behind) = (site.serve("node"), twin.serve("node"));
+    let url = ahead.url.clone();
+    let liar = mock(move |request| {
+        let mut answer = message(&mut BufReader::new(&send(&url, &request)))?;
+        *answer.last_mut()? ^= u8::from(request.starts_with(b"POST /v1/consistency"));
+        Some(answer)
+    });
+    watcher.connect(&site, &format!("{} {liar}", behind.url));
+    watcher.fails("monitor --once", 3, &format!("{liar} has given no checkpoint: it gave a false proof"));
+    assert!(!watcher.home().path().join("monitor/fork").exists());
 }

@@ -198,6 +198,19 @@ fn a_witness_cosigns_one_history_only() {
 }
 
 #[test]
+fn another_root_at_the_witness_s_own_size_is_a_fork() {
+    let (site, witness) = (Site::with_chain(), Witness::start("one", Ed25519));
+    configure(&site, &[witness.table()]);
+    let twin = site.twin();
+    let index = append(&site, "first");
+    append(&twin, "other");
+    let node = site.serve("node");
+    eventually(|| cosigned(&node, "one") > index);
+    let other = twin.serve("node");
+    eventually(|| other.log().contains("the log has forked"));
+}
+
+#[test]
 #[ignore = "needs litewitness, witnessctl and OpenSSH's client"]
 fn litewitness_cosigns_one_history_only() {
     let (site, place) = (Site::with_chain(), Site::empty());

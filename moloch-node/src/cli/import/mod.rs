@@ -88,6 +88,9 @@ impl Import {
         let sources = sources::find(&self.paths, &options, self.follow)?;
         let Some(writer) = writer else { return preview::show(context, sources, self.policy.as_deref()) };
 
+        for reminder in super::recover::reminders(context)? {
+            output::say(format_args!("warning: {reminder}"));
+        }
         let bar = (!self.follow).then(|| sources::progress(&sources));
         let (stop, mut counts, mut failures) = (Arc::new(AtomicBool::new(false)), Counts::default(), Vec::new());
         let import = |source| write(&writer, source, bar.clone(), &stop, self.follow);

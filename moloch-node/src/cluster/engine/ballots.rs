@@ -82,6 +82,15 @@ impl Ballots {
         occasions.filter_map(|occasion| self.first.get(&occasion))
     }
 
+    /// Whether a quorum has voted for a block in one step of some round.
+    pub fn have_backed(&self, block: Hash) -> bool {
+        let mut votes = HashMap::<(u32, Step), usize>::new();
+        for Signed { ballot, .. } in self.first.values().filter(|signed| signed.ballot.block == Some(block)) {
+            *votes.entry((ballot.round, ballot.step)).or_default() += usize::from(ballot.step != Step::Propose);
+        }
+        votes.values().any(|count| *count >= quorum_of(self.governance.validators().len()))
+    }
+
     /// Whether a quorum has precommitted for no block, so that the round cannot decide.
     pub fn have_given_up(&self, round: u32) -> bool {
         let nil = self.of_round(round).filter(|vote| (vote.ballot.step, vote.ballot.block) == (Step::Precommit, None));

@@ -26,12 +26,14 @@ use self::{
     timers::Outlook,
     types::{BlockId, Moloch, Number, Validators, round_number},
 };
-use super::{Equivocation, Showing, Signed, Step};
+use super::{Equivocation, Showing, Signed, Step, clock};
 
 /// One validator's part in agreeing on one block.
 pub(super) struct Engine {
     state: State<Moloch>,
     host: Host,
+    /// The round whose proposal we have declined to vote for.
+    declined: Option<u32>,
 }
 
 impl Engine {
@@ -59,6 +61,7 @@ impl Engine {
                 is_replaying: true,
                 asked_in: None,
             },
+            declined: None,
         };
         engine.process(Input::StartHeight(Number(height.0), validators, false, None, Default::default()), log)?;
         let inputs: Vec<_> = engine.host.records.iter().filter_map(|record| engine.input_of(record)).collect();
@@ -90,6 +93,18 @@ impl Engine {
         self.input_of(&Record::Verdict { round, block, is_valid }).map_or(Ok(()), |input| self.process(input, log))
     }
 
+    /// Lets a round's proposal time out now. That is no verdict, so the block can still be decided.
+    pub fn decline(&mut self, round: u32) {
+        self.declined = self.declined.max(Some(round));
+    }
+
+    /// Whether a quorum has voted for a block, or we have found it valid before.
+    pub fn is_backed(&self, block: Hash) -> bool {
+        let is_verdict =
+            |record: &Record| matches!(record, Record::Verdict { block: of, is_valid: true, .. } if *of == block);
+        self.host.ballots.have_backed(block) || self.host.records.iter().any(is_verdict)
+    }
+
     /// Whether it is our turn to propose, and we have not.
     pub fn awaits_block(&self) -> bool {
         self.host.asked_in == Some(self.round()) && self.state.driver.step_is_propose() && self.proposal().is_none()
@@ -109,10 +124,11 @@ impl Engine {
         is_present: impl Fn(KeyNumber) -> bool,
         log: &mut Journal,
     ) -> Result<Option<Instant>> {
-        let (round, proposal, now) = (self.round(), self.proposal(), Instant::now());
+        let (round, proposal, now) = (self.round(), self.proposal(), clock::now());
         let outlook = Outlook {
             has_work: has_bundles || self.host.ballots.of_round(round).next().is_some(),
-            lacks_proposer: proposal.is_none() && !is_present(self.proposer(round).into()),
+            lacks_proposer: self.declined == Some(round)
+                || proposal.is_none() && !is_present(self.proposer(round).into()),
             is_given_up: self.host.ballots.have_given_up(round),
         };
         match self.host.timers.first(outlook, now) {
@@ -178,7 +194,7 @@ impl Engine {
     }
 
     fn process(&mut self, input: Input<Moloch>, log: &mut Journal) -> Result<()> {
-        let (Engine { state, host }, mut failure) = (self, None);
+        let (Engine { state, host, .. }, mut failure) = (self, None);
         // The macro would log a failed effect and go on. Here the first failure stops the node.
         let mut perform = |effect| {
             let outcome = failure.is_none().then(|| host.perform(effect, log).map_err(|error| failure = Some(error)));

@@ -149,3 +149,18 @@ fn only_a_quorum_s_true_precommits_of_one_round_and_block_decide() {
     }
     assert_eq!((engine.decided_by(&[one, two]), engine.decided_by(&[one, two, three])), (None, Some([1; 32])));
 }
+
+#[test]
+fn a_proposal_that_was_declined_for_its_time_gets_a_nil_vote_and_can_still_be_decided() {
+    let four = Four::new();
+    let (mut engine, mut log) = four.restart();
+    assert!(engine.hear(&four.ballot(1, 0, Step::Propose, Some(1)), &mut log).unwrap());
+    engine.decline(0);
+    engine.tick(false, |_| true, &mut log).unwrap();
+    assert_eq!(hear(&mut engine, &mut log, &[]), [four.ballot(0, 0, Step::Prevote, None)]);
+    assert!(!engine.is_backed([1; 32]));
+    hear(&mut engine, &mut log, &[1, 2, 3].map(|by| four.ballot(by, 0, Step::Prevote, Some(1))));
+    assert!(engine.is_backed([1; 32]));
+    engine.judge(0, [1; 32], true, &mut log).unwrap();
+    assert!(hear(&mut engine, &mut log, &[]).contains(&four.ballot(0, 0, Step::Precommit, Some(1))));
+}

@@ -13,14 +13,13 @@ const VOTE: Duration = Duration::from_millis(300);
 const RESEND: Duration = Duration::from_millis(500);
 /// Each round waits longer than the one before, so that a slow network gets there in the end.
 const LONGER: Duration = Duration::from_millis(500);
-const LONGEST: Duration = Duration::from_secs(30);
 
 /// What is known about the present round.
 #[derive(Clone, Copy)]
 pub(super) struct Outlook {
     /// Some bundle waits for a block, here or at a validator that has voted.
     pub has_work: bool,
-    /// The proposer is out of reach or far behind, and has proposed nothing.
+    /// The proposer is out of reach or far behind, and has proposed nothing. Or we have declined what it has.
     pub lacks_proposer: bool,
     /// A quorum has precommitted for no block.
     pub is_given_up: bool,
@@ -43,7 +42,7 @@ impl Timers {
     /// The timeout that elapses first, and when.
     pub fn first(&mut self, outlook: Outlook, now: Instant) -> Option<(Timeout, Instant)> {
         let deadline = |(timeout, since): &mut (Timeout, Option<Instant>)| {
-            let stretched = |first: Duration| (first + LONGER * round_number(timeout.round)).min(LONGEST);
+            let stretched = |first: Duration| first + LONGER * round_number(timeout.round);
             let wait = match timeout.kind {
                 TimeoutKind::Propose if !outlook.has_work => {
                     *since = None;

@@ -14,7 +14,7 @@ use futures::{AsyncRead, AsyncReadExt, AsyncWrite};
 use libp2p_core::muxing::StreamMuxerExt;
 use libp2p_identity::PeerId;
 use libp2p_yamux::Stream;
-use moloch_core::{Height, KeyNumber, PublicKey, codec::Wire, limits::MAX_BUNDLE_BYTES};
+use moloch_core::{Height, KeyNumber, PublicKey, Time, codec::Wire, limits::MAX_BUNDLE_BYTES};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
@@ -33,6 +33,7 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 const QUIET: Duration = Duration::from_millis(1500);
 /// After this long, its connection is closed.
 const DEAD: Duration = Duration::from_secs(10);
+const COMPARE_CLOCKS: Duration = Duration::from_secs(2);
 const MAX_MESSAGE_BYTES: usize = MAX_BUNDLE_BYTES + 16;
 const MAX_QUESTION_BYTES: usize = 4096;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -48,6 +49,8 @@ pub struct Peer {
     pub keys: Vec<KeyNumber>,
     /// The height of its newest final block, by its own word.
     pub height: Option<Height>,
+    /// By how many nanoseconds its clock is ahead of ours.
+    pub(in crate::cluster) clock_lead: Option<i64>,
     heard: Instant,
     room: Arc<Semaphore>,
 }
@@ -78,6 +81,11 @@ impl Queue {
 }
 
 impl Peer {
+    pub(in crate::cluster) fn new(id: PeerId) -> Peer {
+        let room = Arc::new(Semaphore::new(UNREAD_MESSAGES));
+        Peer { id, keys: Vec::new(), height: None, clock_lead: None, heard: Instant::now(), room }
+    }
+
     /// Room for one more of its messages to wait for the driver.
     pub(in crate::cluster) fn take_room(&self) -> Option<OwnedSemaphorePermit> {
         self.room.clone().try_acquire_owned().ok()
@@ -117,13 +125,7 @@ pub(super) async fn run(
     let ((ballots, ballot_frames), (bundles, bundle_frames)) =
         (Queue::new(QUEUED_BALLOT_BYTES), Queue::new(QUEUED_BUNDLE_BYTES));
     let (questions, asked) = mpsc::channel(1);
-    let peer = Mutex::new(Peer {
-        id,
-        keys: Vec::new(),
-        height: None,
-        heard: Instant::now(),
-        room: Arc::new(Semaphore::new(UNREAD_MESSAGES)),
-    });
+    let peer = Mutex::new(Peer::new(id));
     let link = Arc::new(Link { keys, peer, closed: Notify::new(), questions, ballots, bundles });
     let _registered = shared.register(&link, dialled)?;
 
@@ -133,6 +135,7 @@ pub(super) async fn run(
     tasks.spawn(write_messages(to_bundles, bundle_frames));
     tasks.spawn(ask(to_ask, asked));
     tasks.spawn(keep_alive(shared.clone(), link.clone()));
+    tasks.spawn(compare_clocks(link.clone()));
     let mut accepted = 0;
     loop {
         tokio::select! {
@@ -173,6 +176,28 @@ async fn ask(mut stream: Stream, mut asked: mpsc::Receiver<Question>) -> io::Res
         drop(answer.send(timeout(2 * DEAD, read_frame(&mut stream, MAX_ANSWER_BYTES)).await??));
     }
     Ok(())
+}
+
+pub(super) fn ask_blocking(questions: &mpsc::Sender<Question>, question: Vec<u8>) -> Option<Bytes> {
+    let (sender, receiver) = oneshot::channel();
+    questions.blocking_send((question, sender)).ok()?;
+    receiver.blocking_recv().ok()
+}
+
+async fn compare_clocks(link: Arc<Link>) -> io::Result<()> {
+    loop {
+        let (sender, receiver) = oneshot::channel();
+        let asked = Instant::now();
+        link.questions.send((questions::Question::Clock.encode(), sender)).await.map_err(io::Error::other)?;
+        let answer = receiver.await.map_err(io::Error::other)?;
+        // One that waited behind a batch of blocks says little.
+        if let Ok(Some(theirs)) = Option::<Time>::decode(&answer)
+            && asked.elapsed() < QUIET
+        {
+            link.peer.lock().clock_lead = Some(theirs.nanos().saturating_sub(Time::now().nanos()));
+        }
+        sleep(COMPARE_CLOCKS).await;
+    }
 }
 
 async fn keep_alive(shared: Arc<Shared>, link: Arc<Link>) -> io::Result<()> {

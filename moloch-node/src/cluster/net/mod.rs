@@ -15,6 +15,7 @@ pub use link::Peer;
 use moloch_chain::Chain;
 use moloch_core::{ChainId, Error, Governance, Height, Key, KeyNumber, Ledger, PublicKey, Result, Role, codec::Wire};
 use parking_lot::Mutex;
+pub(super) use questions::PeerLedger;
 pub use questions::answer;
 use tokio::{
     net::TcpListener,
@@ -23,7 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Message;
+use super::{Message, transport::Transport};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const REDIAL: Duration = Duration::from_millis(250);
@@ -97,28 +98,28 @@ impl Drop for Network {
     }
 }
 
-impl Peers {
-    /// Those that have been heard from lately, once each.
-    pub fn live(&self) -> Vec<Peer> {
+impl Transport for Peers {
+    fn live(&self) -> Vec<Peer> {
         let mut live: Vec<Peer> = Vec::new();
         for peer in self.0.links.lock().iter().map(|link| link.peer.lock()).filter(|peer| !peer.is_quiet()) {
             match live.iter_mut().find(|known| known.id == peer.id) {
-                Some(known) => known.height = known.height.max(peer.height),
+                Some(known) => {
+                    known.height = known.height.max(peer.height);
+                    known.clock_lead = known.clock_lead.or(peer.clock_lead);
+                }
                 None => live.push(peer.clone()),
             }
         }
         live
     }
 
-    /// The live peer that has shown this key, which the chain may not list yet.
-    pub fn holding(&self, key: &PublicKey) -> Option<Peer> {
+    fn holding(&self, key: &PublicKey) -> Option<Peer> {
         let ids: Vec<_> =
             self.0.links.lock().iter().filter(|link| link.keys.contains(key)).map(|link| link.peer.lock().id).collect();
         self.live().into_iter().find(|peer| ids.contains(&peer.id))
     }
 
-    /// Queues a message for each of these peers that is listed.
-    pub fn send(&self, to: &[Peer], message: &Message) {
+    fn send(&self, to: &[Peer], message: &Message) {
         let encoded = Bytes::from(message.encode());
         to.iter()
             .filter(|peer| !peer.keys.is_empty())
@@ -126,13 +127,12 @@ impl Peers {
             .for_each(|link| link.send(message, encoded.clone()));
     }
 
-    /// A peer's word on the chain.
-    pub fn ledger(&self, peer: &Peer) -> Option<Arc<dyn Ledger>> {
-        Some(Arc::new(questions::PeerLedger(self.link(peer)?.questions.clone())))
+    fn ledger(&self, peer: &Peer) -> Option<Arc<dyn Ledger>> {
+        let questions = self.link(peer)?.questions.clone();
+        Some(Arc::new(PeerLedger(move |question| link::ask_blocking(&questions, question))))
     }
 
-    /// Takes note of a newer final block, and hangs up on any peer whose last key it ends.
-    pub fn advance(&self, height: Height, governance: &Arc<Governance>) {
+    fn advance(&self, height: Height, governance: &Arc<Governance>) {
         let before = self.0.standing.lock().replace((height, governance.clone()));
         if before.is_none_or(|(_, before)| before.act_count() != governance.act_count()) {
             for link in self.0.links.lock().iter() {
@@ -145,17 +145,17 @@ impl Peers {
         }
     }
 
-    /// Stops claiming a height and serving peers, so that none waits for us or counts on us.
-    pub fn withdraw(&self) {
+    fn withdraw(&self) {
         *self.0.standing.lock() = None;
         self.reconnect();
     }
 
-    /// Closes every connection, so that the next ones show all the keys that we hold by then.
-    pub fn reconnect(&self) {
+    fn reconnect(&self) {
         self.0.links.lock().iter().for_each(|link| link.closed.notify_one());
     }
+}
 
+impl Peers {
     fn link(&self, to: &Peer) -> Option<Arc<Link>> {
         let leads_there = |peer: &Peer| peer.id == to.id && !peer.is_quiet();
         self.0.links.lock().iter().find(|link| leads_there(&link.peer.lock())).cloned()

@@ -6,24 +6,22 @@ use bytes::Bytes;
 use moloch_chain::Chain;
 use moloch_core::{
     Acknowledgement, Act, Bundle, Checked, Entry, Error, EventIndex, Head, KeyNumber, Ledger, LogSize, Page, Result,
-    Search, Session, SessionId, StreamBundle, StreamId, codec::Wire, wire,
+    Search, Session, SessionId, StreamBundle, StreamId, Time, codec::Wire, wire,
 };
 use moloch_crypto::Hash;
-use tokio::sync::{mpsc, oneshot};
 
-use super::link;
-
-enum Question {
+pub(super) enum Question {
     Head(LogSize),
     Acts(u64),
     Handover(u32),
     Inclusion { indexes: Vec<Range<u64>>, within: LogSize },
     Consistency { old: LogSize, new: LogSize },
     Blocks(EventIndex),
+    Clock,
 }
 wire!(enum Question {
     0 => Head(known), 1 => Acts(from), 2 => Handover(epoch), 3 => Inclusion { indexes, within },
-    4 => Consistency { old, new }, 5 => Blocks(from),
+    4 => Consistency { old, new }, 5 => Blocks(from), 6 => Clock,
 });
 
 /// The encoding of an `Option` of the answer. Without a chain, the asker is one who may not be told.
@@ -33,22 +31,22 @@ pub fn answer(chain: Option<&Chain>, question: &[u8]) -> Vec<u8> {
     }
     let Some((chain, question)) = chain.zip(Question::decode(question).ok()) else { return None::<()>.encode() };
     match question {
-        Question::Head(known) => encoded(chain.head(known, Duration::ZERO)),
+        Question::Head(known) => encoded(chain.own_head(known)),
         Question::Acts(from) => encoded(chain.acts(from)),
         Question::Handover(epoch) => encoded(chain.handover(epoch)),
         Question::Inclusion { indexes, within } => encoded(chain.inclusion(&indexes, within)),
         Question::Consistency { old, new } => encoded(chain.consistency(old, new)),
         Question::Blocks(from) => encoded(chain.blocks(from)),
+        Question::Clock => encoded(Ok(Time::now())),
     }
 }
 
-pub(super) struct PeerLedger(pub mpsc::Sender<link::Question>);
+/// Has a function that puts a question to the peer, and gives its answer unless the connection is lost.
+pub(in crate::cluster) struct PeerLedger<Ask>(pub Ask);
 
-impl PeerLedger {
+impl<Ask: Fn(Vec<u8>) -> Option<Bytes>> PeerLedger<Ask> {
     fn ask<Answer: Wire>(&self, question: Question) -> Result<Answer> {
-        let (sender, receiver) = oneshot::channel();
-        let answer =
-            self.0.blocking_send((question.encode(), sender)).ok().and_then(|()| receiver.blocking_recv().ok());
+        let answer = self.0(question.encode());
         let answer = answer.ok_or_else(|| Error::Unavailable("the connection to the peer was lost".into()))?;
         let answer = Option::decode(&answer).checking("the peer's answer is malformed")?;
         answer.ok_or_else(|| Error::Unavailable("the peer gave no answer: its log says why".into()))
@@ -59,7 +57,7 @@ fn not_between_peers<T>() -> Result<T> {
     Err(Error::Denied("a peer serves only blocks and their proofs".into()))
 }
 
-impl Ledger for PeerLedger {
+impl<Ask: Fn(Vec<u8>) -> Option<Bytes> + Send + Sync> Ledger for PeerLedger<Ask> {
     fn head(&self, known: LogSize, _: Duration) -> Result<Head> {
         self.ask(Question::Head(known))
     }

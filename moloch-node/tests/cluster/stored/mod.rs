@@ -71,7 +71,7 @@ fn check_single_chain_goes_on(site: &Site, expected: &Expected) {
     node.stop("TERM");
     assert_eq!(site.count(""), before + 2);
     site.ok("audit --against kept.checkpoint --open");
-    site.ok("restore backup --home restored");
+    site.ok("restore backup --home restored --no-later-orders");
 }
 
 fn check_cluster_goes_on(site: &Site, expected: &Expected) {

@@ -1,0 +1,133 @@
+//! The admin acts that were lost with the end of a log.
+//!
+//! Without them a revoked writer writes and an erased person comes back, so the chain takes no events until each is
+//! repeated, or an operator has accepted that it is not.
+
+use std::{fs, io::ErrorKind, sync::Arc};
+
+use moloch_core::{Change, Checked, Error, Governance, Home, LogSize, Order, Result, codec::Wire, wire};
+use moloch_storage::{Directory, Disk};
+
+use crate::{Chain, spare_acts::acts_after};
+
+const NAME: &str = "lost-acts";
+const MAGIC: &[u8] = b"moloch lost acts\n\x01";
+
+/// What is still owed for a loss.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LostActs {
+    /// The acts to make again, in order. Orders are cut to the log that is left.
+    pub to_repeat: Vec<Change>,
+    /// The orders for events that were lost too. If those are written again, an admin must find them and order anew.
+    /// Each is listed until an order of its kind has its reason.
+    pub for_lost_events: Vec<Change>,
+    /// Whether the chain takes events all the same.
+    pub is_accepted: bool,
+    /// The number of the first act that can be a repeat.
+    repeats_from: u64,
+}
+wire!(struct LostActs { to_repeat, for_lost_events, is_accepted, repeats_from });
+
+impl LostActs {
+    /// What a home still owes, as of these acts. That is usually nothing.
+    pub fn of(home: &Home, governance: &Governance) -> Result<LostActs> {
+        Ok(LostActs::read(home)?.without_repeats(governance))
+    }
+
+    /// Whether it keeps events out.
+    pub fn blocks_events(&self) -> bool {
+        !self.is_accepted && (!self.to_repeat.is_empty() || !self.for_lost_events.is_empty())
+    }
+
+    /// Adds the acts that `noted` has past those of a log of this size to what a home owes.
+    pub(crate) fn note(
+        home: &Home,
+        disk: Arc<dyn Disk>,
+        own: &Governance,
+        noted: &Governance,
+        size: LogSize,
+    ) -> Result<()> {
+        let lost = acts_after(own, noted);
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let earlier = LostActs::of(home, own)?;
+        let mut owed = LostActs { repeats_from: own.act_count(), ..LostActs::default() };
+        let mut holds: Vec<&str> = own.holds().map(|(name, _)| name).collect();
+        for change in lost.iter().map(|act| &act.change) {
+            owed.for_lost_events.extend(within(change, size.0..u64::MAX));
+            match (change, within(change, 0..size.0)) {
+                (Change::Hold { name, .. }, Some(cut)) => {
+                    holds.push(name);
+                    owed.to_repeat.push(cut);
+                }
+                (Change::Hold { .. } | Change::Erase(_), cut) => owed.to_repeat.extend(cut),
+                (Change::ReleaseHold(released), _) => {
+                    owed.for_lost_events
+                        .retain(|order| !matches!(order, Change::Hold { name, .. } if name == released));
+                    owed.to_repeat.extend(holds.contains(&released.as_str()).then(|| change.clone()));
+                    holds.retain(|name| name != released);
+                }
+                _ => owed.to_repeat.push(change.clone()),
+            }
+        }
+        for (list, older) in
+            [(&mut owed.to_repeat, earlier.to_repeat), (&mut owed.for_lost_events, earlier.for_lost_events)]
+        {
+            let unlisted: Vec<Change> = older.into_iter().filter(|change| !list.contains(change)).collect();
+            list.extend(unlisted);
+        }
+        owed.write(home, disk)
+    }
+
+    fn read(home: &Home) -> Result<LostActs> {
+        let path = home.path().join(NAME);
+        match fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(LostActs::default()),
+            bytes => {
+                let bytes = bytes.map_err(Error::io(&path))?;
+                LostActs::decode(bytes.strip_prefix(MAGIC).unwrap_or_default()).checking(path.display())
+            }
+        }
+    }
+
+    fn write(&self, home: &Home, disk: Arc<dyn Disk>) -> Result<()> {
+        Directory::new(home.path(), disk).replace(NAME, &[MAGIC, &self.encode()])
+    }
+
+    fn without_repeats(mut self, governance: &Governance) -> LostActs {
+        for act in governance.acts().iter().skip(self.repeats_from as usize) {
+            let is_alike = |lost: &Change| {
+                let reason = |change: &Change| change.order().map(|order| order.reason.clone());
+                lost.labels().0 == act.change.labels().0 && reason(lost) == reason(&act.change)
+            };
+            if let Some(at) = self.to_repeat.iter().position(|change| *change == act.change) {
+                self.to_repeat.remove(at);
+            } else {
+                self.for_lost_events.retain(|lost| !is_alike(lost));
+            }
+        }
+        LostActs { repeats_from: governance.act_count(), ..self }
+    }
+}
+
+impl Chain {
+    /// What is still owed since [`accept_log`](Chain::accept_log).
+    pub fn lost_acts(&self) -> Result<LostActs> {
+        LostActs::of(self.home(), &*self.governance()?)
+    }
+
+    /// Lets the chain take events though the lost acts are not all repeated.
+    pub fn accept_lost_acts(&self) -> Result<()> {
+        LostActs { is_accepted: true, ..self.lost_acts()? }.write(self.home(), self.0.disk.clone())
+    }
+}
+
+/// An order for just those of its events that lie in a span, if it is an order and has any there.
+fn within(change: &Change, span: std::ops::Range<u64>) -> Option<Change> {
+    let mut change = change.clone();
+    let (Change::Erase(order) | Change::Hold { order, .. }) = &mut change else { return None };
+    let ranges: Vec<_> = order.within(span).collect();
+    *order = Order { ranges, reason: std::mem::take(&mut order.reason) };
+    (!order.ranges.is_empty()).then_some(change)
+}
