@@ -36,7 +36,7 @@ fn a_panic_in_a_writer_s_job_halts_the_writer_and_leaves_nobody_waiting() {
     let fixture = Fixture::new();
     let node = Liar::new(&fixture.chain);
     let writer = Writer::new(&node.connect().unwrap(), fixture.key(Role::Writer)).unwrap();
-    node.lie(|_: &mut Acknowledgement| panic!("a bug"));
+    node.lie(|_: &mut Result<Acknowledgement>| panic!("a bug"));
     let pending: Vec<_> = (0..3).map(|number| writer.record_batch(batch(&[event(number)]))).collect();
     pending.into_iter().for_each(|pending| drop(assert_fails(pending.wait(), "crashed")));
     writer.flush();

@@ -79,6 +79,7 @@ fn a_file_that_is_cut_short_or_gone_gives_no_wrong_answer() {
 
 #[test]
 fn a_file_that_is_cut_short_or_gone_under_a_running_chain_gives_no_wrong_answer_and_loses_no_write() {
+    moloch_storage::outlast_lost_pages();
     let sample = Sample::new();
     for harm in sample.losses() {
         let live = sample.fixture.fork();
