@@ -51,12 +51,11 @@ impl Chain {
         tip.adopt_tail(&lock)?;
         let head = tip.head()?.1;
         let own = tip.governance.clone();
-        let noted = tip.spare.governance(tip.trust.chain());
+        let noted = tip.spare.whole(tip.trust.chain())?;
         let note = LastSigned::new(home, options.disk.clone());
         let rejoining = Rejoining::new(home, options.disk.clone());
         let has_later_epoch = tip.trust.last_epoch() > own.epoch() || noted_epoch(&own, &noted) > own.epoch();
-        let is_replica = options.validators.iter().all(|key| key.public().role == Role::Replica);
-        let has_company = home.has_peers() || is_replica || has_several_validators(&tip, &own, &noted);
+        let has_company = home.has_peers() || has_other_nodes(&tip, &own, &noted);
 
         let is_whole = note.read()?.is_some_and(|signed| check_extends(tip.appender.store(), &signed).is_ok());
         if is_whole && !has_later_epoch && acts_after(&own, &noted).is_empty() && rest == Rest::PerhapsWithPeers {
@@ -109,11 +108,12 @@ fn noted_epoch(own: &Governance, noted: &Governance) -> u32 {
     if acts_after(own, noted).is_empty() { own.epoch() } else { noted.epoch() }
 }
 
-/// Whether the newest epoch that anything at hand tells of has more than one validator.
-fn has_several_validators(tip: &Tip, own: &Governance, noted: &Governance) -> bool {
+/// Whether the newest acts or the newest epoch that anything at hand tells of have more than one node's key.
+fn has_other_nodes(tip: &Tip, own: &Governance, noted: &Governance) -> bool {
     let by_acts = if acts_after(own, noted).is_empty() { own } else { noted };
+    let nodes = by_acts.current_keys(Role::Validator).chain(by_acts.current_keys(Role::Replica));
     let by_trust = tip.trust.epochs().last().map_or(0, |epoch| epoch.validators.len());
-    by_acts.validators().len() > 1 || tip.trust.last_epoch() > by_acts.epoch() && by_trust > 1
+    nodes.count() > 1 || tip.trust.last_epoch() > by_acts.epoch() && by_trust > 1
 }
 
 fn check_may_sign(home: &Home, options: &Options, own: &Governance, has_later_epoch: bool, rest: Rest) -> Result<()> {
@@ -125,8 +125,8 @@ fn check_may_sign(home: &Home, options: &Options, own: &Governance, has_later_ep
             false => "only a validator's key can go on from this log",
         };
         return Err(Error::Denied(format!(
-            "{cause}, and none is in {}. Restore a newer backup, or put that key back. Otherwise this log can still be \
-            read and proven, and new events take a new chain: see `moloch init --help`",
+            "{cause}, and none is in {}. Restore a newer backup, or put that key back. Otherwise the backup can still be \
+            read and proven, with --home, and new events take a new chain: see `moloch init --help`",
             home.key_directory().display()
         )));
     }

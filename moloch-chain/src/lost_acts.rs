@@ -3,12 +3,16 @@
 //! Without them a revoked writer writes and an erased person comes back, so the chain takes no events until each is
 //! repeated, or an operator has accepted that it is not.
 
-use std::{fs, io::ErrorKind, sync::Arc};
+use std::{fs, io::ErrorKind, ops::Range, sync::Arc};
 
 use moloch_core::{Change, Checked, Error, Governance, Home, LogSize, Order, Result, codec::Wire, wire};
-use moloch_storage::{Directory, Disk};
+use moloch_storage::{Directory, Disk, RealDisk};
 
-use crate::{Chain, spare_acts::acts_after};
+use crate::{
+    Chain,
+    audit::merge_spans,
+    spare_acts::{SpareActs, acts_after},
+};
 
 const NAME: &str = "lost-acts";
 const MAGIC: &[u8] = b"moloch lost acts\n\x01";
@@ -25,8 +29,10 @@ pub struct LostActs {
     pub is_accepted: bool,
     /// The number of the first act that can be a repeat.
     repeats_from: u64,
+    /// The size from which the log went on after each loss. From there on, an index names another event than it did.
+    pub(crate) losses: Vec<LogSize>,
 }
-wire!(struct LostActs { to_repeat, for_lost_events, is_accepted, repeats_from });
+wire!(struct LostActs { to_repeat, for_lost_events, is_accepted, repeats_from, losses });
 
 impl LostActs {
     /// What a home still owes, as of these acts. That is usually nothing.
@@ -48,11 +54,13 @@ impl LostActs {
         size: LogSize,
     ) -> Result<()> {
         let lost = acts_after(own, noted);
-        if lost.is_empty() {
-            return Ok(());
-        }
         let earlier = LostActs::of(home, own)?;
-        let mut owed = LostActs { repeats_from: own.act_count(), ..LostActs::default() };
+        let mut owed = LostActs {
+            is_accepted: earlier.is_accepted && lost.is_empty(),
+            repeats_from: own.act_count(),
+            losses: [earlier.losses, vec![size]].concat(),
+            ..LostActs::default()
+        };
         let mut holds: Vec<&str> = own.holds().map(|(name, _)| name).collect();
         for change in lost.iter().map(|act| &act.change) {
             owed.for_lost_events.extend(within(change, size.0..u64::MAX));
@@ -80,7 +88,13 @@ impl LostActs {
         owed.write(home, disk)
     }
 
-    fn read(home: &Home) -> Result<LostActs> {
+    /// Gives a backup a home's, or a home a backup's.
+    pub(crate) fn copy(from: &Home, to: &Home, disk: Arc<dyn Disk>) -> Result<()> {
+        let owed = LostActs::read(from)?;
+        if owed.losses.is_empty() { Ok(()) } else { owed.write(to, disk) }
+    }
+
+    pub(crate) fn read(home: &Home) -> Result<LostActs> {
         let path = home.path().join(NAME);
         match fs::read(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(LostActs::default()),
@@ -123,8 +137,21 @@ impl Chain {
     }
 }
 
+/// The ascending ranges that admins have ordered erased in acts which a home knows of, and its log has yet to get.
+pub(crate) fn awaited_erasures(home: &Home, chain: &Chain) -> Result<Vec<Range<u64>>> {
+    // In this order, since the log gets an act before the spare copy does.
+    let spare = SpareActs::new(home, Arc::new(RealDisk)).governance(chain.trust().chain());
+    let own = chain.governance()?;
+    let owed = LostActs::of(home, &own)?.to_repeat;
+    let changes = acts_after(&own, &spare).iter().map(|act| &act.change).chain(&owed);
+    let erasures = changes.filter(|change| matches!(change, Change::Erase(_))).filter_map(Change::order);
+    let mut ranges: Vec<_> = erasures.flat_map(|order| order.ranges.clone()).collect();
+    merge_spans(&mut ranges);
+    Ok(ranges)
+}
+
 /// An order for just those of its events that lie in a span, if it is an order and has any there.
-fn within(change: &Change, span: std::ops::Range<u64>) -> Option<Change> {
+fn within(change: &Change, span: Range<u64>) -> Option<Change> {
     let mut change = change.clone();
     let (Change::Erase(order) | Change::Hold { order, .. }) = &mut change else { return None };
     let ranges: Vec<_> = order.within(span).collect();

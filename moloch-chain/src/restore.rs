@@ -4,7 +4,7 @@
 
 use std::{fs, io::ErrorKind, sync::Arc};
 
-use moloch_core::{Change, Checkpoint, Error, Governance, Home, LogSize, Result, Trust, check, files};
+use moloch_core::{Change, Checkpoint, Client, Error, Governance, Home, LogSize, Result, Trust, check, files};
 use moloch_storage::{Checkpoints, Directory, RealDisk, SegmentFile};
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     backup::{copy_handovers, without_erased_bodies},
     chain::lock_home,
     keyless::data,
+    lost_acts::LostActs,
     signer::LastSigned,
     spare_acts::{SpareActs, acts_after},
 };
@@ -35,12 +36,10 @@ pub fn restore(
     from: &Home,
     trust: &Arc<Trust>,
     to: &Home,
-    others: &[Arc<Governance>],
+    others: &[Orders],
     progress: impl Fn(u64, u64),
 ) -> Result<Restored> {
-    let Some((_, note)) = Checkpoints::new(&data(from)).newest()? else {
-        return Err(Error::Input(format!("{} is not a backup: it has no checkpoint", from.path().display())));
-    };
+    let note = note_of(from)?;
     let _alone = lock_home(to.path())?;
     if to.data().read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::Input(format!(
@@ -48,16 +47,28 @@ pub fn restore(
             to.data().display()
         )));
     }
+    let in_home = Orders::in_home(to, trust)?;
     // Opening moves the trust into the backup's epoch. Whatever stops it, the audit finds.
     drop(Chain::open_keyless(from, trust));
     let (checkpoint, staged) = (Checkpoint::verify(&note, trust)?, Staged::new(to)?);
     let own = staged.fill(from, trust, &checkpoint, progress)?;
 
-    let found = [acts_in(to, trust), acts_in(from, trust)].into_iter().chain(others.iter().cloned());
-    let newest = found.filter(|later| !acts_after(&own, later).is_empty()).max_by_key(|later| later.act_count());
+    let losses = LostActs::read(from)?.losses;
+    // The backup's own copy has later acts only after a refresh that was cut short, and damage to it loses none of the log.
+    let unfinished = Arc::new(SpareActs::new(from, Arc::new(RealDisk)).governance(trust.chain()));
+    let mut found = vec![unfinished];
+    for orders in [&in_home].into_iter().chain(others) {
+        orders.check_history(&own, &losses, checkpoint.size())?;
+        found.push(orders.governance.clone());
+    }
+    let newest =
+        found.into_iter().filter(|later| !acts_after(&own, later).is_empty()).max_by_key(|later| later.act_count());
     let newest = newest.unwrap_or(own.clone());
     erase(&data(&staged.0), trust, &newest)?;
     SpareActs::new(to, Arc::new(RealDisk)).keep(&newest)?;
+    if LostActs::read(to)?.losses.is_empty() {
+        LostActs::copy(from, to, Arc::new(RealDisk))?;
+    }
 
     if !to.trust_path().exists() {
         files::create(&to.trust_path(), trust.to_text().as_bytes(), files::PUBLIC)?;
@@ -72,9 +83,57 @@ pub fn restore(
     })
 }
 
-/// The admin acts in a home or a backup, as far as they can be read without opening its chain.
-pub fn acts_in(home: &Home, trust: &Trust) -> Arc<Governance> {
-    Arc::new(SpareActs::new(home, Arc::new(RealDisk)).governance(trust.chain()))
+/// What some copy of a chain knows of its admins' acts.
+pub struct Orders {
+    name: String,
+    governance: Arc<Governance>,
+    /// Unless its log is known to extend the backup's.
+    losses: Option<Vec<LogSize>>,
+}
+
+impl Orders {
+    /// Those in a home or a backup, which are read without opening its chain.
+    pub fn in_home(home: &Home, trust: &Trust) -> Result<Orders> {
+        let governance = Arc::new(SpareActs::new(home, Arc::new(RealDisk)).whole(trust.chain())?);
+        Ok(Orders { name: home.path().display().to_string(), governance, losses: Some(LostActs::read(home)?.losses) })
+    }
+
+    /// Those of a node, whose log must extend the backup's.
+    pub fn of_node(name: &str, client: &Client, backup: &Home) -> Result<Orders> {
+        let (view, _) = client.extends(&Checkpoint::verify(&note_of(backup)?, client.trust())?)?;
+        Ok(Orders { name: name.into(), governance: view.governance.clone(), losses: None })
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.governance.act_count() == 0
+    }
+
+    /// An order names indexes, and after a loss those name other events.
+    fn check_history(&self, own: &Governance, losses: &[LogSize], size: LogSize) -> Result<()> {
+        let theirs = self.losses.as_deref().unwrap_or(losses);
+        let common = losses.iter().zip(theirs).take_while(|(one, other)| one == other).count();
+        let Some(parted) = losses[common..].iter().chain(&theirs[common..]).min() else { return Ok(()) };
+        let mut orders = acts_after(own, &self.governance).iter().filter_map(|act| act.change.order());
+        if parted < &size && orders.any(|order| order.within(parted.0..size.0).next().is_some()) {
+            return Err(Error::Input(format!(
+                "{} and the backup are of different histories since a loss at entry {parted}, so its orders would erase \
+                or hold other events than were meant. Nothing was restored: use a backup and a source of one history",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// The size of the log that a home or a backup claims to have.
+pub fn claimed_size(home: &Home) -> Option<LogSize> {
+    Some(Checkpoints::new(&data(home)).newest().ok()??.0)
+}
+
+fn note_of(backup: &Home) -> Result<String> {
+    let none = || Error::Input(format!("{} is not a backup: it has no checkpoint", backup.path().display()));
+    Ok(Checkpoints::new(&data(backup)).newest()?.ok_or_else(none)?.1)
 }
 
 /// A home within the home, which is removed when it is dropped.
@@ -113,9 +172,9 @@ impl Staged {
         }
         copy_handovers(from, trust, checkpoint, &data(copy))?;
         Checkpoints::new(&data(copy)).reset(checkpoint.note())?;
-        let faults = audit_files(copy, trust, None, progress)?.faults.join("\n");
+        let faults = audit_files(copy, trust, None, progress)?.faults.join("; ");
         let faults = faults.replace(&copy.path().display().to_string(), &from.path().display().to_string());
-        check!(faults.is_empty(), "the backup fails its audit, and nothing was restored:\n{faults}");
+        check!(faults.is_empty(), "the backup fails its audit, and nothing was restored: {faults}");
         Chain::open_keyless(copy, trust)?.governance()
     }
 }

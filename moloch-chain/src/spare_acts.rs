@@ -3,9 +3,9 @@
 //! Nothing can be read without the acts, so damage to one would take the whole chain with it. The copy also tells a
 //! restore of the erasures that were ordered after its backup. Acts prove themselves, so it need not be trusted.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, io::ErrorKind, path::PathBuf, sync::Arc};
 
-use moloch_core::{Act, ChainId, Governance, Home, Result, codec::Wire};
+use moloch_core::{Act, ChainId, Error, Governance, Home, Result, codec::Wire};
 use moloch_storage::{Directory, Disk};
 
 const NAME: &str = "acts";
@@ -39,6 +39,22 @@ impl SpareActs {
             }
         }
         governance
+    }
+
+    /// The same, for when it is the only word on later acts. It fails if there is a copy, and that is not whole.
+    pub fn whole(&self, chain: ChainId) -> Result<Governance> {
+        let governance = self.governance(chain);
+        match fs::read(&self.path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(governance),
+            Ok(bytes) if governance.act_count() > 0 && bytes == encode(&governance) => Ok(governance),
+            Ok(_) => Err(Error::Input(format!(
+                "{} is damaged after {} admin acts, or is another chain's, so later erasures may be missing: put a good \
+                copy there, or move it away and name one with --orders-from",
+                self.path.display(),
+                governance.act_count()
+            ))),
+            Err(cause) => Err(Error::io(&self.path)(cause)),
+        }
     }
 
     /// Brings it up to these acts, unless it has them and perhaps more.

@@ -28,6 +28,9 @@ pub(super) type Place = Option<(Arc<Path>, usize)>;
 /// Gives the last note of an epoch, unchecked.
 pub(super) type Handovers<'a> = &'a dyn Fn(u32) -> moloch_core::Result<String>;
 
+/// Gives the ascending ranges that are ordered erased in acts which the log has yet to get.
+type Awaited<'a> = Box<dyn Fn() -> Vec<Range<u64>> + 'a>;
+
 pub(super) struct Auditor<'a> {
     trust: &'a Trust,
     domains: &'a Domains,
@@ -44,6 +47,7 @@ pub(super) struct Auditor<'a> {
     bodiless: Vec<Range<u64>>,
     /// Ascending ranges of users' events that are said to be gone from these very files.
     carried_out: Vec<Range<u64>>,
+    awaited: Awaited<'a>,
     report: Report,
 }
 
@@ -63,6 +67,7 @@ impl<'a> Auditor<'a> {
             log: Some(Mmr::new(Rfc6962)),
             bodiless,
             carried_out: Vec::new(),
+            awaited: Box::new(Vec::new),
             report,
         }
     }
@@ -71,6 +76,11 @@ impl<'a> Auditor<'a> {
     pub fn expect_gone<'o>(&mut self, orders: impl Iterator<Item = &'o Order>) {
         self.carried_out.extend(orders.flat_map(|order| order.ranges.iter().cloned()));
         merge_spans(&mut self.carried_out);
+    }
+
+    /// Makes it no fault if a body is gone under such an order.
+    pub fn await_orders(&mut self, awaited: Awaited<'a>) {
+        self.awaited = awaited;
     }
 
     pub fn feed(&mut self, block: Block, place: Place) {
@@ -117,7 +127,9 @@ impl<'a> Auditor<'a> {
             self.report.faults.extend(self.trust.agrees_with(&self.governance, size).err().map(|why| why.to_string()));
         }
         let lacks_order = |span: &Range<u64>| !unordered(&self.governance, span.clone()).is_empty();
-        let orders = match self.bodiless.iter().any(lacks_order).then(newest) {
+        let is_in_doubt = self.bodiless.iter().any(lacks_order);
+        let awaited = if is_in_doubt { (self.awaited)() } else { Vec::new() };
+        let orders = match is_in_doubt.then(newest) {
             None | Some(Err(Error::Check(_))) => self.governance,
             Some(newest) => newest?,
         };
@@ -135,7 +147,10 @@ impl<'a> Auditor<'a> {
             }
         }
         for span in self.bodiless {
-            let removed = unordered(&orders, span.clone());
+            let (pending, removed): (Vec<_>, Vec<_>) = unordered(&orders, span.clone())
+                .into_iter()
+                .partition(|gone| inclusion::within(&awaited, gone.clone()).next().as_ref() == Some(gone));
+            self.report.awaits_orders |= !pending.is_empty();
             self.report.erased += span.end - span.start - removed.iter().map(|span| span.end - span.start).sum::<u64>();
             self.report.note(span, removed.into_iter().map(removed_without_order));
         }

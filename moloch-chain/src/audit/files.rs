@@ -13,8 +13,7 @@ use super::{Report, auditor::Auditor, unreadable};
 use crate::{
     Chain,
     keyless::{Vouched, data, lost_handover},
-    restore::acts_in,
-    spare_acts::acts_after,
+    lost_acts::awaited_erasures,
 };
 
 pub(super) fn audit(
@@ -59,14 +58,10 @@ pub(super) fn audit(
         }
         Ok::<_, Error>(())
     })?;
-    let mut awaits_orders = false;
-    let mut report = walk.auditor.finish(|| {
-        let spare = acts_in(home, trust);
-        let own = opened.as_ref().map_err(Error::clone).and_then(Chain::governance)?;
-        awaits_orders = !acts_after(&own, &spare).is_empty();
-        Ok(if awaits_orders { spare } else { own })
-    })?;
-    report.awaits_orders = awaits_orders;
+    if let Ok(chain) = &opened {
+        walk.auditor.await_orders(Box::new(|| awaited_erasures(home, chain).unwrap_or_default()));
+    }
+    let mut report = walk.auditor.finish(|| Chain::open_keyless(home, trust)?.governance())?;
     if report.faults.is_empty() {
         report.rebuilt = derived.map_err(Error::clone)?.finish()?;
     }

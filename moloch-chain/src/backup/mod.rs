@@ -20,6 +20,7 @@ use crate::{
     Chain,
     chain::lock_home,
     keyless::{data, lost_handover},
+    lost_acts::{LostActs, awaited_erasures},
     spare_acts::SpareActs,
 };
 
@@ -73,7 +74,7 @@ pub fn back_up_on(
     rewriting.forget_from(held.0)?;
 
     let copier = Copier::new(&chain, &directory, held.0);
-    let spare = SpareActs::new(to, disk);
+    let spare = SpareActs::new(to, disk.clone());
     loop {
         // Even if it is cut short, a restore then knows what the admins have done since. Any others are of a history
         // that was lost, and name indexes that other events have taken.
@@ -87,11 +88,20 @@ pub fn back_up_on(
         view = newest;
     }
     let mut faults = copier.faults();
+    if let Some(fault) = faults.first()
+        && !awaited_erasures(from, &chain)?.is_empty()
+    {
+        return Err(Error::Unavailable(format!(
+            "the backup was not brought up to date, since the log has yet to get the orders for events that are erased \
+            from it ({fault}): let `moloch node` catch up, or after a restore finish with `moloch recover --accept-loss`"
+        )));
+    }
     let mut size = held;
     faults.extend(copy_handovers(from, trust, &view.checkpoint, &directory)?);
     // Damage may not spoil a backup that restores. With no earlier one, a damaged copy is better than none.
     if faults.is_empty() || held == LogSize(0) {
         write_trust()?;
+        LostActs::copy(from, to, disk)?;
         Checkpoints::new(&directory).reset(view.checkpoint.note())?;
         size = view.checkpoint.size();
         copier.erase(&view.governance)?;
@@ -112,7 +122,9 @@ fn check_is_backup_or_empty(to: &Home, trust: &Trust) -> Result<()> {
     if to.key_directory().exists() || !is_backup && entries.any(|entry| counts(&entry.file_name().to_string_lossy())) {
         return Err(Error::Input(format!("{} is neither empty nor a backup", to.path().display())));
     }
-    if is_backup && to.trust()?.chain() != trust.chain() {
+    // One that has rotted is written again, once the backup's checkpoint has shown whose it is.
+    let has_checkpoint = || Checkpoints::new(&data(to)).newest().is_ok_and(|newest| newest.is_some());
+    if is_backup && !(to.trust().is_err() && has_checkpoint()) && to.trust()?.chain() != trust.chain() {
         return Err(Error::Input(format!("{} is the backup of another chain", to.path().display())));
     }
     Ok(())

@@ -7,7 +7,7 @@ use moloch_chain::{
     audit::audit_files,
     backup::{BackedUp, back_up, back_up_on},
     member::Member,
-    restore::{Restored, acts_in, restore},
+    restore::{Orders, Restored, restore},
 };
 use moloch_core::*;
 use moloch_storage::{Limits, Operation};
@@ -152,7 +152,7 @@ fn a_restore_carries_out_later_orders_and_a_recovery_lists_the_lost_acts() {
     assert_contents(&all(&restored.reader()), &events([0, 2, 3, 6, 7, 8]));
 
     let elsewhere = TempDir::new().unwrap();
-    let orders = [acts_in(&fixture.home, fixture.trust())];
+    let orders = [Orders::in_home(&fixture.home, fixture.trust()).unwrap()];
     restore(&Home::new(backup.path()), &Arc::clone(fixture.trust()), &Home::new(elsewhere.path()), &orders, |_, _| ())
         .unwrap();
     let bytes = bytes_under(elsewhere.path());

@@ -28,7 +28,7 @@ pub fn whole_chain(context: &Context, against: Option<&Checkpoint>, progress: im
         true => match audit_files(&context.home, &context.trust()?, against, progress)? {
             report if report.awaits_orders && report.faults.is_empty() => Err(Error::Unavailable(
                 "no damage was found, but this log is behind: events are erased under admins' orders that it has yet to \
-                get. Let `moloch node` catch up, or after a restore see `moloch recover --help`"
+                get. Let `moloch node` catch up, or after a restore finish with `moloch recover --accept-loss`"
                     .into(),
             )),
             report => Ok(report),

@@ -1,13 +1,10 @@
 //! `moloch backup` and `moloch restore`.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::PathBuf;
 
 use moloch_chain::{
     backup::back_up,
-    restore::{acts_in, restore},
+    restore::{Orders, claimed_size, restore},
 };
 use moloch_core::{Change, Error, Home, Result};
 use serde_json::json;
@@ -29,8 +26,12 @@ impl Backup {
         let to = directory(&self.directory)?;
         let (trust, directory) = (context.trust()?, output::path(&self.directory));
         context.check_has_chain()?;
+        if context.home.has_peers() && !context.allows_stale() {
+            // The backup of a node that has fallen behind would lack events, and keep erased ones.
+            context.client()?;
+        }
         let done = back_up(&context.home, &trust, &to, output::progress_of_entries())?;
-        settings::back_up(&context.home, &to)?;
+        settings::back_up(context, &to)?;
         let (entries, bytes) = (count(done.size.0, "entry"), indicatif::DecimalBytes(done.bytes));
         let json = json!({"size": done.size.0, "copied_bytes": done.bytes, "holds_keys": false, "faults": done.faults});
         if let Some(first) = done.faults.first() {
@@ -68,15 +69,10 @@ impl Restore {
         if !from.data().exists() {
             return Err(Error::Input(format!("{} is not a backup: `moloch backup` makes one", from.path().display())));
         }
-        let trust = if context.has_trust() { context.trust()? } else { Arc::new(from.trust()?) };
-        let acts = |name: &String| match Some(acts_in(&Home::new(Path::new(name)), &trust))
-            .filter(|acts| acts.act_count() > 0)
-        {
-            Some(acts) => Ok(acts),
-            None => Ok(context.open_copy(name, self.ca.as_deref())?.view().governance.clone()),
-        };
-        let others = self.orders_from.iter().map(acts).collect::<Result<Vec<_>>>()?;
-        let knows_later = !others.is_empty() || acts_in(&context.home, &trust).act_count() > 0;
+        let trust = context.trust_or(|| from.trust())?;
+        let others =
+            self.orders_from.iter().map(|name| self.orders_in(name, context, &from)).collect::<Result<Vec<_>>>()?;
+        let knows_later = !others.is_empty() || !Orders::in_home(&context.home, &trust)?.is_empty();
         if !knows_later && !self.no_later_orders && !context.has_chain() {
             return Err(Error::Input(
                 "nothing here tells what the admins did after this backup, so erased events and revoked keys could come \
@@ -85,7 +81,7 @@ impl Restore {
             ));
         }
         let restored = restore(&from, &trust, &context.home, &others, output::progress_of_entries())?;
-        let settings = settings::restore(&from, &context.home)?;
+        let settings = settings::restore(&from, context)?;
 
         let orders = restored.later.iter().filter(|change| matches!(change, Change::Erase(_))).count();
         let mut lines = vec![format!("Restored {} of {}, checked.", count(restored.size.0, "entry"), trust.origin())];
@@ -107,5 +103,30 @@ impl Restore {
             );
         }
         Ok(())
+    }
+
+    fn orders_in(&self, name: &str, context: &Context, backup: &Home) -> Result<Orders> {
+        if name.contains("://") {
+            return Orders::of_node(name, &context.open_copy(name, self.ca.as_deref())?, backup);
+        }
+        let home = Home::new(name);
+        let orders = Orders::in_home(&home, &*context.trust()?);
+        if !home.path().is_dir() || orders.as_ref().is_ok_and(Orders::is_empty) {
+            return Err(Error::Input(format!(
+                "--orders-from takes a node's URL, or a directory with the file `acts`: {name} is neither"
+            )));
+        }
+        if home.path().canonicalize().ok() == backup.path().canonicalize().ok() {
+            return Err(Error::Input(
+                "a backup knows nothing of what came after it: give --orders-from another copy".into(),
+            ));
+        }
+        if let Some(size) = claimed_size(&home).filter(|size| Some(*size) > claimed_size(backup)) {
+            output::say(format_args!(
+                "warning: {name} has {}, more than the backup: restore that, or run `moloch repair {name}` before `recover`",
+                count(size.0, "entry")
+            ));
+        }
+        orders
     }
 }

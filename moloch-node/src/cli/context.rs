@@ -66,10 +66,13 @@ pub struct Context {
 
 /// A home or a backup in the directory that a user has named.
 pub fn directory(path: &Path) -> Result<Home> {
-    match path.to_string_lossy() {
-        name if name.contains("://") => Err(Error::Input(format!("{name} is a URL, and this takes a directory"))),
-        _ => Ok(Home::new(path)),
+    let name = path.to_string_lossy();
+    let first = name.split('/').next().unwrap_or_default();
+    if name.contains("://") || first.ends_with(':') || first.split_once(':').is_some_and(|(host, _)| host.contains('@'))
+    {
+        return Err(Error::Input(format!("{name} is a URL or another machine's path, and this takes a directory")));
     }
+    Ok(Home::new(path))
 }
 
 fn cached<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -156,6 +159,11 @@ impl Context {
                 .map_or_else(|| self.home.trust(), |path| files::parse(path, Trust::from_text))
                 .map(Arc::new)
         })
+    }
+
+    /// The same, or if nothing says which chain is meant, from now on another.
+    pub fn trust_or(&self, other: impl FnOnce() -> Result<Trust>) -> Result<Arc<Trust>> {
+        if self.has_trust() { self.trust() } else { cached(&self.trust, || other().map(Arc::new)) }
     }
 
     /// A checkpoint that was kept in a file.

@@ -7,7 +7,10 @@ use moloch_core::{Change, Error, Result, Role, text::quoted};
 use serde_json::json;
 
 use super::{Context, admin::Passing};
-use crate::words::{count, order::describe};
+use crate::{
+    server::running_node,
+    words::{count, order::describe},
+};
 
 #[derive(clap::Args)]
 #[command(
@@ -35,6 +38,7 @@ pub struct Recover {
 
 impl Recover {
     pub fn run(self, context: &Context) -> Result<()> {
+        context.check_has_chain()?;
         let rest = if self.alone { Rest::Lost } else { Rest::PerhapsWithPeers };
         let accepted = Chain::accept_log(&context.home, context.chain_options()?, rest)?;
         let entries = count(accepted.size.0, "entry");
@@ -75,6 +79,11 @@ impl Recover {
             0 => Err(Error::Halted(
                 "no event is taken yet, since writing the lost ones again would bring back what was erased, or leave it \
                 unheld. Note those orders, and run this again with --accept-lost-acts"
+                    .into(),
+            )),
+            _ if chain.governance()?.validators().len() > 1 && running_node(&context.home)?.is_none() => Err(Error::Halted(
+                "no event is taken until the lost acts are repeated, which takes the cluster: start each `moloch node`, \
+                and run this again on one, without --alone"
                     .into(),
             )),
             acts => Err(Error::Halted(format!(

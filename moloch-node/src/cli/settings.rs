@@ -8,26 +8,37 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use moloch_core::{Error, Home, Result, files};
+use moloch_core::{Error, Home, Result, Role, files};
+
+use super::Context;
 
 pub const TOKENS: &str = "tokens";
 const NAMES: [&str; 3] = ["moloch.toml", "ca.pem", TOKENS];
 
-/// They are apart from its top, or a backup would pass for a node of a cluster.
-fn place(backup: &Home) -> PathBuf {
-    backup.path().join("settings")
+/// Each node of a cluster has its own in a backup, under its key's name. A home with no such key is `-`.
+fn place(backup: &Home, context: &Context) -> Result<PathBuf> {
+    let keys = [context.key_files(Role::Validator)?, context.key_files(Role::Replica)?];
+    let name = keys.iter().flatten().next().map_or("-", |(_, file)| file.name());
+    Ok(backup.path().join("settings").join(name))
 }
 
-pub fn back_up(home: &Home, backup: &Home) -> Result<()> {
-    files::create_directory(&place(backup))?;
-    NAMES.iter().try_for_each(|name| mirror(&home.path().join(name), &place(backup).join(name)))
+pub fn back_up(context: &Context, backup: &Home) -> Result<()> {
+    let place = place(backup, context)?;
+    files::create_directory(&place)?;
+    NAMES.iter().try_for_each(|name| mirror(&context.home.path().join(name), &place.join(name)))
 }
 
 /// Gives the home those that it lacks, and names them. What it has is newer.
-pub fn restore(backup: &Home, home: &Home) -> Result<Vec<&'static str>> {
+pub fn restore(backup: &Home, context: &Context) -> Result<Vec<&'static str>> {
+    let mut place = place(backup, context)?;
+    // Keys that are kept elsewhere, or are yet to come, name no node. Then only the settings of a lone one will do.
+    let all = names_in(&backup.path().join("settings"))?;
+    if let Some(only) = all.first().filter(|only| all.len() == 1 && (place.ends_with("-") || *only == "-")) {
+        place.set_file_name(only);
+    }
     let mut restored = Vec::new();
     for name in NAMES {
-        let (from, to) = (place(backup).join(name), home.path().join(name));
+        let (from, to) = (place.join(name), context.home.path().join(name));
         if from.exists() && !to.exists() {
             mirror(&from, &to)?;
             restored.push(name);

@@ -101,7 +101,7 @@ impl Service {
         match front.unwritten.load(Relaxed) {
             0 => Ok(()),
             lost => Err(Error::Uncertain(format!(
-                "it stopped with at least {lost} syslog messages that have no receipt: send them again from their source"
+                "it stopped with at least {lost} syslog messages that have no receipt: send them again, or `moloch import` their log"
             ))),
         }
     }

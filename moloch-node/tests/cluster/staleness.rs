@@ -28,6 +28,14 @@ fn a_client_gets_the_newest_checkpoint_or_fails() {
     trial.nodes[0].site.fails(&format!("query --count {key}"), 3, "may be out of date");
     trial.nodes[0].kill();
     trial.nodes[0].site.fails("query --count", 3, "--allow-stale");
+    let shelf = Site::empty();
+    trial.nodes[0].site.fails(&format!("backup {}", shelf.path("copy")), 3, "--allow-stale");
+    // A backup that another node made gives this one none of that node's settings.
+    trial.nodes[1].site.ok(&format!("backup {}", shelf.path("copy")));
+    let replaced = trial.nodes[0].site.twin();
+    fs::remove_dir_all(replaced.home().data()).unwrap();
+    fs::remove_file(replaced.path("moloch.toml")).unwrap();
+    assert_eq!(replaced.json(&format!("restore {}", shelf.path("copy")))[0]["settings"], serde_json::json!([]));
     trial.nodes[0].site.ok("status");
     trial.nodes[0].site.ok("audit");
 }

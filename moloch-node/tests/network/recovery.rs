@@ -30,7 +30,9 @@ fn restore_in_place(site: &Site, backup: &str) {
 #[test]
 fn a_url_is_no_directory() {
     let site = Site::with_chain();
-    for line in ["backup s3://bucket/prefix", "restore s3://bucket/prefix", "init --home s3://bucket"] {
+    for line in
+        ["backup s3://bucket/prefix", "restore s3://bucket/prefix", "init --home s3://bucket", "backup ana@host:copy"]
+    {
         site.fails(line, 2, "is a URL");
     }
     assert!(!site.home().path().join("s3:").exists());
@@ -161,4 +163,59 @@ fn a_gateway_takes_up_its_next_key() {
     eventually(|| site.count("--type sshd.login") == 4);
     site.ok("admin revoke-key edge");
     eventually(|| gateway.get("/healthz").status == 503);
+}
+
+#[test]
+fn a_damaged_copy_of_the_acts_brings_no_erased_event_back() {
+    let site = Site::with_chain();
+    site.append("--type login --actor ana");
+    let (_shelf, backup) = backup_of(&site);
+    site.ok("admin erase --actor ana --reason ticket --yes");
+    let acts = fs::read(site.path("acts")).unwrap();
+    site.write("acts", &acts[..acts.len() - 10]);
+    fs::remove_dir_all(site.home().data()).unwrap();
+    site.fails(&format!("restore {backup}"), 2, "acts is damaged");
+    let new = new_machine(&site);
+    for (source, words) in
+        [(site.path(""), "acts is damaged"), (site.path("keys"), "neither"), (backup.clone(), "another copy")]
+    {
+        new.fails(&format!("restore {backup} --orders-from {source}"), 2, words);
+    }
+}
+
+#[test]
+fn an_order_of_a_lost_history_erases_no_event_of_the_new_one() {
+    let site = Site::with_chain();
+    let (_shelf, backup) = backup_of(&site);
+    let erased = site.append("--type login --actor ana");
+    site.ok("admin erase --actor ana --reason ticket --yes");
+    let lost = site.twin();
+    restore_in_place(&site, &backup);
+    site.ok("recover --accept-loss --accept-lost-acts");
+    assert_eq!(site.append("--type innocent"), erased);
+    site.ok(&format!("backup {backup}"));
+
+    let new = new_machine(&site);
+    new.fails(&format!("restore {backup} --orders-from {}", lost.path("")), 2, "different histories");
+    new.ok(&format!("restore {backup} --orders-from {}", site.path("")));
+    assert_eq!(new.count("--type innocent"), 1);
+}
+
+#[test]
+fn an_erasure_that_waits_to_be_repeated_is_not_called_damage() {
+    let site = Site::with_chain();
+    site.append("--type login --actor ana");
+    let (shelf, backup) = backup_of(&site);
+    site.ok("admin erase --actor ana --reason ticket --yes");
+    let node = site.serve("node");
+    let new = new_machine(&site);
+    new.ok(&format!("restore {backup} --orders-from {}", node.url));
+    fs::remove_file(new.path("keys/admin.key")).unwrap();
+    for _ in 0..2 {
+        new.fails("audit", 3, "yet to get");
+        new.fails(&format!("backup {}", shelf.path("second")), 3, "yet to get");
+        new.fails("recover --accept-loss", 3, "no event is taken");
+    }
+    new.ok(&format!("recover --accept-loss --key {}", site.path("keys/admin.key")));
+    new.ok("audit");
 }

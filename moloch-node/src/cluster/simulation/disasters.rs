@@ -7,7 +7,7 @@ use moloch_chain::{
     backup::back_up_on,
     member::Member,
     repair::repair,
-    restore::{acts_in, restore},
+    restore::{Orders, claimed_size, restore},
 };
 use moloch_core::*;
 use rand::prelude::*;
@@ -36,7 +36,7 @@ impl World {
         let mut to = earlier.as_ref().map_or_else(|| self.fleet.borrow_mut().new_home(), |backup| backup.home.clone());
         let trust = Arc::new(from.trust()?);
         // A node that lags the backup is refused.
-        if earlier.as_ref().is_some_and(|backup| Some(backup.size) > size_of(&from, &trust)) {
+        if earlier.as_ref().is_some_and(|backup| Some(backup.size) > claimed_size(&from)) {
             return Err(Error::Unavailable("the node is behind its backup".into()));
         }
         files::create_directory(to.path())?;
@@ -64,12 +64,12 @@ impl World {
             assert!(size >= backup.size);
             *backup = Backup { home: to, size };
         }
-        match outcome?.faults.first() {
-            // A node that is catching up lacks bodies whose orders it has yet to get.
-            Some(fault) if fault.contains("no order erases") && self.is_cluster() => {
-                Err(Error::Unavailable(fault.clone()))
+        match outcome {
+            // A power cut may tear a node's checkpoint. Its files are refused until it has stored the next.
+            Err(Error::Check(why)) if why.contains("is damaged or missing") && self.is_cluster() => {
+                Err(Error::Unavailable(why))
             }
-            fault => fault.map_or(Ok(()), |fault| Err(Error::Check(fault.clone()))),
+            outcome => outcome?.faults.first().map_or(Ok(()), |fault| Err(Error::Check(fault.clone()))),
         }
     }
 
@@ -137,7 +137,7 @@ impl World {
         }
         let trust = Arc::new(home.trust().or_else(|_| backup.home.trust())?);
         let is_told = other.is_none() || self.random.random();
-        let orders = Vec::from_iter(is_told.then(|| acts_in(&old, &trust)));
+        let orders = Vec::from_iter(is_told.then(|| Orders::in_home(&old, &trust).unwrap()));
         restore(&backup.home, &trust, &home, &orders, |_, _| ()).expect("a backup that was called good must restore");
         if is_told {
             self.model.check_erased(&home.data(), u64::MAX);
@@ -172,11 +172,8 @@ impl World {
         Ok(())
     }
 
-    /// With a key that may have been replaced since.
     fn write_if_it_lets(&mut self, chain: &Chain) {
-        let retired = std::mem::take(&mut self.retired);
         drop(self.append_through(&chain.client().unwrap().with_patience(Duration::ZERO)));
-        self.retired = retired;
     }
 
     fn recover_alone(&mut self) -> Result<()> {
@@ -190,12 +187,14 @@ impl World {
         self.fleet.borrow().net.lock().forget_past(size.0);
         self.model.lose_from(size.0);
         self.grantees.retain(|(_, granted)| *granted <= size);
-        self.backups.iter_mut().for_each(|backup| drop(backup.take_if(|backup| backup.size > size)));
+        self.backups
+            .iter_mut()
+            .for_each(|backup| drop(backup.take_if(|backup| backup.size > size || accepted.gave_up_epochs)));
         self.fleet.borrow_mut().start(0);
         let chain = self.fleet.borrow().chain(0).unwrap();
         let client = self.client_of(&chain)?;
         for change in chain.lost_acts()?.to_repeat {
-            self.append_through_while_acts_are_owed(&client);
+            assert!(self.append_through(&client).is_err(), "an event was taken while lost acts were owed");
             let index = self.govern(&client, change.clone()).unwrap_or_else(|why| panic!("{change}: {why}"));
             let is_covered =
                 |at: EventIndex| matches!(&change, Change::Erase(order) if order.within(at.span(1)).next().is_some());
@@ -207,14 +206,4 @@ impl World {
         self.audit(0);
         Ok(())
     }
-
-    fn append_through_while_acts_are_owed(&mut self, client: &Client) {
-        let retired = std::mem::take(&mut self.retired);
-        assert!(self.append_through(client).is_err(), "an event was taken while lost acts were owed");
-        self.retired = retired;
-    }
-}
-
-fn size_of(home: &Home, trust: &Arc<Trust>) -> Option<LogSize> {
-    Chain::open_keyless(home, trust).and_then(|chain| chain.status()).ok().map(|status| status.size)
 }

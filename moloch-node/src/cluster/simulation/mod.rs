@@ -181,6 +181,11 @@ impl World {
         self.fleet.borrow().machines.len() > 1
     }
 
+    fn obstacles(&self) -> Vec<Option<Error>> {
+        let fleet = self.fleet.borrow();
+        (0..fleet.machines.len()).map(|at| fleet.chain(at)?.halted()).collect()
+    }
+
     fn check_signed(&self) {
         let fleet = self.fleet.borrow();
         for head in (0..fleet.machines.len()).filter_map(|at| fleet.chain(at)?.own_head(LogSize(0)).ok()) {
@@ -278,7 +283,7 @@ impl World {
             if is_level(self) {
                 break;
             }
-            assert!(clock::passed() < deadline, "a node does not come level");
+            assert!(clock::passed() < deadline, "a node does not come level: {:?}", self.obstacles());
         }
         self.query_through(&client).unwrap();
         self.listed(&client).into_iter().for_each(|at| self.model.check_erased(self.home(at).path(), u64::MAX));

@@ -39,7 +39,6 @@ impl World {
 
     pub fn append_through(&mut self, client: &Client) -> Result<()> {
         let key = self.key_in_force(client, Role::Writer)?;
-        assert!(!self.retired.contains(key.public()), "a writer's key that was replaced is in force");
         let (governance, domains) = (client.view().governance.clone(), client.trust().domains());
         let policy = if self.random.random_bool(0.7) { "all_public" } else { "default" };
         let sealer = Sealer::start(domains, &governance, &key, Some(policy))?;
@@ -52,6 +51,7 @@ impl World {
         }
         let sealed = sealer.seal(domains, StreamId(self.random.random()), 0, &batch);
         let receipt = client.submit(&sealed.sign(domains, &key, [0; 32], &[], true))?;
+        assert!(!self.retired.contains(key.public()), "a writer's key that was replaced has written");
         self.fleet.borrow().net.lock().note_signed(client.view().header.height, *client.view().checkpoint.head());
         for (offset, number) in numbers.iter().enumerate() {
             self.model.events.get_mut(number).unwrap().index = Some(receipt.first().plus(offset));
