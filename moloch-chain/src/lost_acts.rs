@@ -5,7 +5,7 @@
 
 use std::{fs, io::ErrorKind, ops::Range, sync::Arc};
 
-use moloch_core::{Change, Checked, Error, Governance, Home, LogSize, Order, Result, codec::Wire, wire};
+use moloch_core::{Change, Checked, Error, Governance, Home, LogSize, Order, Result, Time, codec::Wire, wire};
 use moloch_storage::{Directory, Disk, RealDisk};
 
 use crate::{
@@ -29,10 +29,35 @@ pub struct LostActs {
     pub is_accepted: bool,
     /// The number of the first act that can be a repeat.
     repeats_from: u64,
-    /// The size from which the log went on after each loss. From there on, an index names another event than it did.
-    pub(crate) losses: Vec<LogSize>,
+    pub(crate) history: History,
 }
-wire!(struct LostActs { to_repeat, for_lost_events, is_accepted, repeats_from, losses });
+wire!(struct LostActs { to_repeat, for_lost_events, is_accepted, repeats_from, history });
+
+/// Which of a chain's histories a home has. After a loss, an index names another event than it did.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct History {
+    /// The size from which the log went on after each loss, and when.
+    losses: Vec<(LogSize, Time)>,
+    /// When the home took its peers' log, and with it every loss so far.
+    adopted: Option<Time>,
+}
+wire!(struct History { losses, adopted });
+
+impl History {
+    /// Whether a recovered log, to which it has signed nothing since, is of this size by its peers' blocks.
+    pub fn has_refilled(&self, size: LogSize) -> bool {
+        self.losses.last().is_none_or(|(recovered, _)| size > *recovered)
+    }
+
+    /// The size from which the two logs may differ, if there is one.
+    pub fn parts_from(&self, other: &History) -> Option<LogSize> {
+        let unshared = |one: &History, other: &History| {
+            let lacks = |loss: &&(LogSize, Time)| !other.losses.contains(loss) && Some(loss.1) > other.adopted;
+            one.losses.iter().filter(lacks).map(|(size, _)| *size).min()
+        };
+        unshared(self, other).into_iter().chain(unshared(other, self)).min()
+    }
+}
 
 impl LostActs {
     /// What a home still owes, as of these acts. That is usually nothing.
@@ -58,7 +83,10 @@ impl LostActs {
         let mut owed = LostActs {
             is_accepted: earlier.is_accepted && lost.is_empty(),
             repeats_from: own.act_count(),
-            losses: [earlier.losses, vec![size]].concat(),
+            history: History {
+                losses: [earlier.history.losses, vec![(size, Time::now())]].concat(),
+                ..earlier.history
+            },
             ..LostActs::default()
         };
         let mut holds: Vec<&str> = own.holds().map(|(name, _)| name).collect();
@@ -88,10 +116,16 @@ impl LostActs {
         owed.write(home, disk)
     }
 
+    /// Notes that a home has its peers' log. What it took for a loss was none, and it owes nothing.
+    pub(crate) fn adopt(home: &Home, disk: Arc<dyn Disk>) -> Result<()> {
+        let history = History { losses: Vec::new(), adopted: Some(Time::now()) };
+        LostActs { history, ..LostActs::default() }.write(home, disk)
+    }
+
     /// Gives a backup a home's, or a home a backup's.
     pub(crate) fn copy(from: &Home, to: &Home, disk: Arc<dyn Disk>) -> Result<()> {
         let owed = LostActs::read(from)?;
-        if owed.losses.is_empty() { Ok(()) } else { owed.write(to, disk) }
+        if owed.history == History::default() { Ok(()) } else { owed.write(to, disk) }
     }
 
     pub(crate) fn read(home: &Home) -> Result<LostActs> {

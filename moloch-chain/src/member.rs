@@ -18,6 +18,7 @@ use moloch_storage::{Directory, Journal};
 use crate::{
     Chain, Options, catch_up,
     commit::landed,
+    lost_acts::LostActs,
     recovery::Stored,
     rules::{BlockBuilder, Built},
 };
@@ -87,7 +88,9 @@ impl Member {
 
     /// Copies the chain behind a client into a home that has none of it, and gives its size.
     pub fn copy_chain(home: &Home, options: Options, client: &Client) -> Result<LogSize> {
-        catch_up::start(home, options, client)
+        let disk = options.disk.clone();
+        let size = catch_up::start(home, options, client)?;
+        LostActs::adopt(home, disk).map(|()| size)
     }
 
     /// The chain.
@@ -124,6 +127,9 @@ impl Member {
 
     /// Notes that it has heard so.
     pub fn note_rejoined(&self) -> Result<()> {
+        if self.chain.lost_acts()?.history.has_refilled(self.chain.status()?.size) {
+            LostActs::adopt(self.chain.home(), self.chain.0.disk.clone())?;
+        }
         self.chain.rejoining().clear()
     }
 

@@ -13,7 +13,7 @@ use crate::{
     backup::{copy_handovers, without_erased_bodies},
     chain::lock_home,
     keyless::data,
-    lost_acts::LostActs,
+    lost_acts::{History, LostActs},
     signer::LastSigned,
     spare_acts::{SpareActs, acts_after},
 };
@@ -53,12 +53,12 @@ pub fn restore(
     let (checkpoint, staged) = (Checkpoint::verify(&note, trust)?, Staged::new(to)?);
     let own = staged.fill(from, trust, &checkpoint, progress)?;
 
-    let losses = LostActs::read(from)?.losses;
+    let history = LostActs::read(from)?.history;
     // The backup's own copy has later acts only after a refresh that was cut short, and damage to it loses none of the log.
     let unfinished = Arc::new(SpareActs::new(from, Arc::new(RealDisk)).governance(trust.chain()));
     let mut found = vec![unfinished];
     for orders in [&in_home].into_iter().chain(others) {
-        orders.check_history(&own, &losses, checkpoint.size())?;
+        orders.check_history(&own, &history, checkpoint.size())?;
         found.push(orders.governance.clone());
     }
     let newest =
@@ -66,7 +66,7 @@ pub fn restore(
     let newest = newest.unwrap_or(own.clone());
     erase(&data(&staged.0), trust, &newest)?;
     SpareActs::new(to, Arc::new(RealDisk)).keep(&newest)?;
-    if LostActs::read(to)?.losses.is_empty() {
+    if LostActs::read(to)?.history == History::default() {
         LostActs::copy(from, to, Arc::new(RealDisk))?;
     }
 
@@ -88,20 +88,20 @@ pub struct Orders {
     name: String,
     governance: Arc<Governance>,
     /// Unless its log is known to extend the backup's.
-    losses: Option<Vec<LogSize>>,
+    history: Option<History>,
 }
 
 impl Orders {
     /// Those in a home or a backup, which are read without opening its chain.
     pub fn in_home(home: &Home, trust: &Trust) -> Result<Orders> {
         let governance = Arc::new(SpareActs::new(home, Arc::new(RealDisk)).whole(trust.chain())?);
-        Ok(Orders { name: home.path().display().to_string(), governance, losses: Some(LostActs::read(home)?.losses) })
+        Ok(Orders { name: home.path().display().to_string(), governance, history: Some(LostActs::read(home)?.history) })
     }
 
     /// Those of a node, whose log must extend the backup's.
     pub fn of_node(name: &str, client: &Client, backup: &Home) -> Result<Orders> {
         let (view, _) = client.extends(&Checkpoint::verify(&note_of(backup)?, client.trust())?)?;
-        Ok(Orders { name: name.into(), governance: view.governance.clone(), losses: None })
+        Ok(Orders { name: name.into(), governance: view.governance.clone(), history: None })
     }
 
     /// Whether it has none.
@@ -110,12 +110,10 @@ impl Orders {
     }
 
     /// An order names indexes, and after a loss those name other events.
-    fn check_history(&self, own: &Governance, losses: &[LogSize], size: LogSize) -> Result<()> {
-        let theirs = self.losses.as_deref().unwrap_or(losses);
-        let common = losses.iter().zip(theirs).take_while(|(one, other)| one == other).count();
-        let Some(parted) = losses[common..].iter().chain(&theirs[common..]).min() else { return Ok(()) };
+    fn check_history(&self, own: &Governance, history: &History, size: LogSize) -> Result<()> {
+        let Some(parted) = self.history.as_ref().and_then(|theirs| theirs.parts_from(history)) else { return Ok(()) };
         let mut orders = acts_after(own, &self.governance).iter().filter_map(|act| act.change.order());
-        if parted < &size && orders.any(|order| order.within(parted.0..size.0).next().is_some()) {
+        if parted < size && orders.any(|order| order.within(parted.0..size.0).next().is_some()) {
             return Err(Error::Input(format!(
                 "{} and the backup are of different histories since a loss at entry {parted}, so its orders would erase \
                 or hold other events than were meant. Nothing was restored: use a backup and a source of one history",

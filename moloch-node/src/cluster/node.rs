@@ -74,6 +74,10 @@ impl Node {
     fn height_to_reach(&self, own: Option<Height>, governance: &Governance) -> Option<Height> {
         let all = governance.validators().len();
         let spare = all - quorum_of(all);
+        // Only validators hear of a block that is decided and not yet final. Among a quorum it soon is final.
+        if own.is_none() && self.validators(governance).len() < quorum_of(all) {
+            return None;
+        }
         let own = own.filter(|_| self.abstention.lock().is_none());
         let mut heights: Vec<Height> =
             self.validators(governance).iter().filter_map(|peer| peer.height).chain(own).collect();

@@ -66,9 +66,7 @@ impl World {
         }
         match outcome {
             // A power cut may tear a node's checkpoint. Its files are refused until it has stored the next.
-            Err(Error::Check(why)) if why.contains("is damaged or missing") && self.is_cluster() => {
-                Err(Error::Unavailable(why))
-            }
+            Err(Error::Check(why)) if why.contains("is damaged or missing") => Err(Error::Unavailable(why)),
             outcome => outcome?.faults.first().map_or(Ok(()), |fault| Err(Error::Check(fault.clone()))),
         }
     }
