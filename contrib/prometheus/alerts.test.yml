@@ -33,6 +33,8 @@ tests:
       - {series: 'moloch_gateway_events_total{instance="bad"}', values: 0+100x3000}
       - {series: 'moloch_gateway_unparsed_total{instance="good"}', values: 0+1x3000}
       - {series: 'moloch_gateway_unparsed_total{instance="bad"}', values: 0+10x3000}
+      - {series: 'moloch_gateway_refusals_total{instance="good"}', values: 0x3000}
+      - {series: 'moloch_gateway_refusals_total{instance="bad"}', values: 0x2997 1x2}
       - {series: 'moloch_monitor_alert{instance="good",kind="fork"}', values: 0x3000}
       - {series: 'moloch_monitor_alert{instance="good",kind="silence"}', values: 0x3000}
       - {series: 'moloch_monitor_alert{instance="bad",kind="fork"}', values: 1x3000}
@@ -56,4 +58,5 @@ tests:
           - {labels: '{instance="bad",alertname="MolochErasureUnfinished"}', value: 1}
           - {labels: '{instance="bad",alertname="MolochRefusingRequests"}', value: 1}
           - {labels: '{instance="bad",alertname="MolochRejectingCredentials"}', value: 1}
+          - {labels: '{instance="bad",alertname="MolochShipperRefused"}', value: 1}
           - {labels: '{instance="bad",alertname="MolochRecordsUnparsed"}', value: 1}

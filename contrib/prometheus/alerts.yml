@@ -96,6 +96,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps refusing a token or a key"
           description: "A shipper with a revoked token may be dropping its records. Compare with `moloch token list`."
+      - alert: MolochShipperRefused
+        expr: increase(moloch_gateway_refusals_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has refused a shipper"
+          description: "Most shippers drop what is refused. Look at the gateway's log and at `moloch token list`."
       - alert: MolochRecordsUnparsed
         expr: rate(moloch_gateway_unparsed_total[15m]) > 0.05 * rate(moloch_gateway_events_total[15m])
         for: 15m

@@ -81,6 +81,8 @@ pub(crate) struct GatewayConfig {
     pub policy: Option<String>,
     /// The zone of times that name none, in place of UTC.
     pub zone: Option<String>,
+    /// The directory of its tokens, in place of `tokens` in the home. Gateways may share one, and only read it.
+    pub tokens: Option<PathBuf>,
 }
 
 /// The table `[tls]`: either names, or a certificate and its key.
@@ -130,7 +132,7 @@ impl Default for NodeConfig {
 impl Default for GatewayConfig {
     fn default() -> GatewayConfig {
         let listen = (Ipv4Addr::LOCALHOST, 7481).into();
-        GatewayConfig { listen, syslog: None, syslog_tls: None, policy: None, zone: None }
+        GatewayConfig { listen, syslog: None, syslog_tls: None, policy: None, zone: None, tokens: None }
     }
 }
 

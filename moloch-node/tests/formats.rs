@@ -6,11 +6,14 @@ mod fields;
 mod framing;
 #[path = "formats/samples.rs"]
 mod samples;
+#[path = "formats/spellings.rs"]
+mod spellings;
 #[path = "formats/tables.rs"]
 mod tables;
 
 use std::io::{self, Read};
 
+use moloch_core::{Field, Fields};
 use moloch_node::formats::{FormatError, Mapping, Options, Splitter};
 
 const TRAIL: &str = r#"{"eventTime":"2026-03-01T09:30:00Z","eventSource":"s3.amazonaws.com","eventName":"GetObject","userIdentity":{"arn":"arn:aws:iam::1:user/ana"},"note":"a \"}\" \\"}"#;
@@ -40,8 +43,12 @@ fn with_map(flags: &[&str]) -> Options {
     Options { mapping: Some(Mapping::from_flags(&flags).unwrap()), ..options() }
 }
 
-/// Every record, and the error that ended them.
-fn drain(mut splitter: Splitter) -> (Vec<Seen>, Option<FormatError>) {
+/// Every record as under a policy with a public resource, and the error that ended them.
+fn drain(splitter: Splitter) -> (Vec<Seen>, Option<FormatError>) {
+    drain_under(splitter, Fields::from_iter([Field::Resource]))
+}
+
+fn drain_under(mut splitter: Splitter, public: Fields) -> (Vec<Seen>, Option<FormatError>) {
     let mut seen = Vec::new();
     loop {
         let chunk = match splitter.next_chunk() {
@@ -49,7 +56,7 @@ fn drain(mut splitter: Splitter) -> (Vec<Seen>, Option<FormatError>) {
             end => return (seen, end.err()),
         };
         for at in 0..chunk.len() {
-            let (record, mapped) = (chunk.record(at), chunk.map(at));
+            let (record, mapped) = (chunk.record(at), chunk.map(at, public));
             let event = mapped.event;
             assert_eq!(event.check(), Ok(()));
             assert!(mapped.problem.is_none() || (event.kind == "unparsed" && *event.metadata == *record.bytes));

@@ -97,7 +97,7 @@ pub fn drain(mut splitter: Splitter) -> (Vec<Seen>, bool) {
             end => return (seen, end.is_ok()),
         };
         for at in 0..chunk.len() {
-            let (record, mapped) = (chunk.record(at), chunk.map(at));
+            let (record, mapped) = (chunk.record(at), chunk.map(at, moloch_core::Field::ALL.into_iter().collect()));
             assert_eq!(mapped.event.check(), Ok(()));
             let (Event { kind, time, metadata, .. }, is_mapped) = (mapped.event, mapped.problem.is_none());
             assert!(is_mapped || kind == UNPARSED && metadata == record.bytes);

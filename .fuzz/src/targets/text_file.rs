@@ -12,7 +12,14 @@ const MAPPING: &str = "type = ['{a}.{b.0}', '=other']\ntime = 't'\ntime_format =
 
 pub fn seeds(world: &World) -> Vec<Vec<u8>> {
     let witnesses = Witnesses::new(world.trust().epochs()[0].validators[0].cosigner_keys.clone(), 1).unwrap();
-    let token = Listed { name: "app".into(), kind: "bearer".into(), created: "today".into() };
+    let token = Listed {
+        name: "app".into(),
+        kind: "bearer".into(),
+        created: "today".into(),
+        policy: Some("default".into()),
+        expires: None,
+        attributes: [("tenant".into(), "acme".into())].into(),
+    };
     let texts = [
         world.trust().requiring(Some(witnesses)).to_text(),
         world.key(Role::Writer).to_text().to_string(),

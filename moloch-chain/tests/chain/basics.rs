@@ -38,7 +38,12 @@ fn events_are_recorded_found_proven_and_audited_under_every_built_in_policy_and_
 #[test]
 fn a_reader_without_keys_sees_exactly_the_public_fields() {
     let fixture = Fixture::new();
-    let sealed: [&[Field]; 3] = [&[Field::Actor, Field::Metadata, Field::Attributes], &Field::ALL, &[]];
+    let sealed: [&[Field]; 4] = [
+        &[Field::Actor, Field::Resource, Field::Metadata, Field::Attributes],
+        &Field::ALL,
+        &[],
+        &[Field::Actor, Field::Metadata, Field::Attributes],
+    ];
     for (policy, sealed) in Policy::BUILT_IN.into_iter().zip(sealed) {
         let index = fixture.writer_under(policy).append(&event(1)).unwrap().index();
         let record = record(&fixture.keyless_reader(), index);
@@ -72,7 +77,9 @@ fn the_smallest_and_the_largest_events_come_back_whole() {
 
 #[test]
 fn no_sealed_value_is_in_the_data_directory() {
-    for (policy, public) in [("default", true), ("all_encrypted", false)] {
+    for (policy, public) in
+        [("default", (false, true)), ("all_encrypted", (false, false)), ("public_resource", (true, true))]
+    {
         let fixture = Fixture::tiny();
         (0..5).for_each(|bundle| drop(write(&fixture.writer_under(policy), &events(4 * bundle..4 * bundle + 4))));
         assert_eq!(find(&fixture.reader(), &by_actor("actor-1-name")).len(), 7);
@@ -80,7 +87,7 @@ fn no_sealed_value_is_in_the_data_directory() {
         for sealed in ["actor-1-name", "note-1-text", "metadata-1-bytes"] {
             assert!(!contains(&stored, sealed), "{policy}: {sealed}");
         }
-        assert_eq!((contains(&stored, "resource-1-name"), contains(&stored, "refund.issue")), (public, public));
+        assert_eq!((contains(&stored, "resource-1-name"), contains(&stored, "refund.issue")), public);
     }
 }
 

@@ -211,7 +211,7 @@ fn an_audit_names_each_damaged_event_and_the_others_can_still_be_read() {
 #[test]
 fn an_audit_names_an_event_that_was_rewritten_with_its_checksums() {
     let fixture = Fixture::new();
-    let index = write(&fixture.writer(), &events(0..3))[2];
+    let index = write(&fixture.writer_under("public_resource"), &events(0..3))[2];
     let bundle = stored_bundle(&fixture.chain, index);
     let mut forgery = Forgery::of(&bundle);
     *forgery.column(Column::Dictionary).last_mut().unwrap() ^= 1;

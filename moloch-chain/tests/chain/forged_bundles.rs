@@ -28,7 +28,7 @@ fn a_bundle_with_any_byte_changed_is_refused_though_its_checksums_hold() {
         }
         fixture.client.submit(&bundle).expect("a refusal uses no position");
     }
-    assert_eq!(fixture.assert_sound().events, 6);
+    assert_eq!(fixture.assert_sound().events, 8);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_false_key_or_policy_is_caught() {
     let (fixture, liar, reader) = behind_liar();
     fixture.add_key("second", Role::Reader);
     let own_key = Key::generate("second", Role::Reader, Level::Standard).unwrap().public().clone();
-    let published = Policy { name: "default".into(), ..Policy::built_in().pop().unwrap() };
+    let published = Policy { name: "default".into(), ..Policy::built_in().remove(2) };
     for change in [Change::AddKey(own_key), Change::SetPolicy(published)] {
         liar.lie(move |acts: &mut Vec<Act>| acts.last_mut().unwrap().change = change.clone());
         assert_fails(liar.connect(), "false admin act");
@@ -221,7 +221,8 @@ fn a_false_account_of_a_stream_is_caught() {
 
 #[test]
 fn an_audit_through_a_node_catches_changed_and_withheld_blocks() {
-    let (_fixture, liar, reader) = behind_liar();
+    let (fixture, liar, reader) = behind_liar();
+    let index = fixture.writer_under("public_resource").append(&event(4)).unwrap().index();
     liar.lie(|blocks: &mut Bytes| blocks.clear());
     assert_fails(audit_ledger(reader.client(), None, |_, _| ()), "withholds the block");
     liar.lie(|blocks: &mut Bytes| {
@@ -229,7 +230,7 @@ fn an_audit_through_a_node_catches_changed_and_withheld_blocks() {
         changed[memchr::memmem::find(blocks, b"resource-4-name").unwrap()] ^= 1;
         *blocks = changed.into();
     });
-    assert!(audit_ledger(reader.client(), None, |_, _| ()).unwrap().faults[0].starts_with("event 7:"));
+    assert!(audit_ledger(reader.client(), None, |_, _| ()).unwrap().faults[0].starts_with(&format!("event {index}:")));
 }
 
 #[test]
@@ -250,14 +251,14 @@ fn a_node_is_never_told_the_value_of_a_sealed_field() {
         assert!(["actor-1-name", "note-1-text", "metadata-1"].iter().all(|sealed| !contains(&sent, sealed)));
         (found, contains(&sent, "resource-1-name"), contains(&sent, time.encode()))
     };
-    assert_eq!(told(&reader), (1, true, true));
+    assert_eq!(told(&reader), (1, false, true));
 
     // The admins' choice counts before anything is written under it, whatever its name.
     let chosen = Policy { name: "all_public".into(), ..Policy::built_in().remove(1) };
     fixture.govern(Change::SetPolicy(chosen)).unwrap();
     assert_eq!(told(&reader), (1, false, false));
     fixture.govern(Change::SetPolicy(Policy::built_in().remove(2))).unwrap();
-    assert_eq!(told(&reader), (1, true, true));
+    assert_eq!(told(&reader), (1, false, true));
 
     fixture.writer_under("all_encrypted").append(&event(1)).unwrap();
     assert_eq!(told(&reader), (2, false, false));

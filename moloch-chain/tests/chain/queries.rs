@@ -23,10 +23,15 @@ struct Written {
 
 fn random_chain(random: &mut StdRng) -> (Fixture, Vec<Written>) {
     let fixture = Fixture::with(&Default::default(), Limits { entries: 40, bundles: 6 });
-    let sealed: [&[Field]; 3] = [&[Field::Actor, Field::Metadata, Field::Attributes], &Field::ALL, &[]];
+    let sealed: [&[Field]; 4] = [
+        &[Field::Actor, Field::Resource, Field::Metadata, Field::Attributes],
+        &Field::ALL,
+        &[],
+        &[Field::Actor, Field::Metadata, Field::Attributes],
+    ];
     let (writers, mut written) = (Policy::BUILT_IN.map(|policy| fixture.writer_under(policy)), Vec::new());
     for _ in 0..30 {
-        let policy = random.random_range(0..3);
+        let policy = random.random_range(0..4);
         let events: Vec<Event> = (0..random.random_range(1..8)).map(|_| random_event(random)).collect();
         let placed = write(&writers[policy], &events).into_iter().zip(events);
         written.extend(placed.map(|(index, event)| Written { index, event, sealed: sealed[policy] }));

@@ -84,7 +84,7 @@ fn an_invented_event_passes_no_reader_audit_or_proof_of_its_writer() {
 fn a_reader_catches_a_writer_whom_the_policy_does_not_admit() {
     let fixture = Fixture::new();
     let outsider = fixture.add_key("outsider", Role::Writer);
-    let only_one = Policy { writers: vec!["writer".into()], ..Policy::built_in().pop().unwrap() };
+    let only_one = Policy { writers: vec!["writer".into()], ..Policy::built_in().remove(2) };
     fixture.govern(Change::SetPolicy(only_one)).unwrap();
     let mut forgery =
         Forgery::of(&Author::new(&fixture, &fixture.key(Role::Writer), "all_public").bundle(None, &events(0..1)));

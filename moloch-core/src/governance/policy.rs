@@ -59,12 +59,17 @@ pub struct PolicyVersion {
 
 impl Policy {
     /// The names of the built-in policies.
-    pub const BUILT_IN: [&str; 3] = ["default", "all_encrypted", "all_public"];
+    pub const BUILT_IN: [&str; 4] = ["default", "all_encrypted", "all_public", "public_resource"];
 
     /// The built-in policies, which every writer may use and every reader opens.
     pub fn built_in() -> Vec<Policy> {
         let everyone = || vec![EVERYONE.to_owned()];
-        let public: [&[Field]; 3] = [&[Field::Time, Field::Type, Field::Resource, Field::Outcome], &[], &Field::ALL];
+        let public: [&[Field]; 4] = [
+            &[Field::Time, Field::Type, Field::Outcome],
+            &[],
+            &Field::ALL,
+            &[Field::Time, Field::Type, Field::Resource, Field::Outcome],
+        ];
         let policy = |(name, public): (&str, &[Field])| {
             let fields: Vec<Field> = Field::ALL.into_iter().filter(|field| !public.contains(field)).collect();
             let sealed =

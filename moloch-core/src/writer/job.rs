@@ -17,7 +17,7 @@ use moloch_crypto::Hash;
 use parking_lot::Mutex;
 
 use super::{cursor::Cursor, slot::Slot, turns::Turn};
-use crate::{Batch, BundleReceipt, Client, Error, Key, Refusal, Result, Sealer, SessionId, StreamId};
+use crate::{Batch, BundleReceipt, Client, Error, Field, Fields, Key, Refusal, Result, Sealer, SessionId, StreamId};
 
 const SESSION_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// Each further attempt takes another change of policy, a grant or a lost bundle, so this is reached only with a lying node.
@@ -49,6 +49,13 @@ struct OpenSession {
 }
 
 impl Sealing {
+    pub fn public_fields(&self) -> Fields {
+        let view = self.client.view();
+        // Nothing is written under a policy that has ended, so the cautious answer costs nothing.
+        let version = view.governance.policy(self.policy.as_deref());
+        version.map_or(&Field::ALL[..], |version| &version.policy.public).iter().copied().collect()
+    }
+
     pub fn new(client: Client, key: Arc<Key>, policy: Option<&str>) -> Result<Sealing> {
         let session = Mutex::new(OpenSession::start(&client, &key, policy)?);
         Ok(Sealing { client, key, policy: policy.map(str::to_owned), session, has_crashed: false.into() })

@@ -24,7 +24,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use stream::{Landed, Stream};
 use window::Window;
 
-use crate::{Batch, Client, Error, Event, Key, Receipt, Result};
+use crate::{Batch, Client, Error, Event, Fields, Key, Receipt, Result};
 
 /// Seals, signs and submits events under one key and policy. Clone it to share it between threads.
 ///
@@ -130,6 +130,11 @@ impl Writer {
     /// Why it takes no more events, if it has crashed.
     pub fn halted(&self) -> Option<Error> {
         self.0.sealing.halted()
+    }
+
+    /// The fields that its policy now leaves public.
+    pub fn public_fields(&self) -> Fields {
+        self.0.sealing.public_fields()
     }
 
     /// Waits for room, and has `queue` put the batch in the window.

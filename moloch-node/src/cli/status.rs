@@ -1,6 +1,6 @@
 //! `moloch status`.
 
-use moloch_core::{Governance, Result, Role};
+use moloch_core::{Governance, Policy, Result, Role};
 use serde_json::json;
 
 use super::{
@@ -32,6 +32,11 @@ pub fn status(context: &Context) -> Result<()> {
     let halted = storage.as_ref().and_then(|storage| storage.halted.as_ref()).filter(|_| health.nodes.is_empty());
     warnings.extend(halted.map(ToString::to_string));
     warnings.extend(super::recover::reminders(context)?);
+    warnings.extend(has_first_default(governance).then(|| {
+        "the policy `default` leaves the resource public, and logs put names and tokens there: \
+         `moloch admin set-policy --built-in default` seals it in later events"
+            .into()
+    }));
 
     let key_json = |listed: &std::sync::Arc<moloch_core::ListedKey>| {
         let (key, fingerprint) = (&listed.key, listed.fingerprint.to_string());
@@ -69,6 +74,12 @@ pub fn status(context: &Context) -> Result<()> {
     context.print_styled(json, text.append(keys(governance)).append(policies(governance)?))?;
     warnings.iter().filter(|_| !context.json).for_each(|warning| output::say(format_args!("warning: {warning}")));
     Ok(())
+}
+
+/// Whether `default` is still what chains of 0.1.0 began with.
+fn has_first_default(governance: &Governance) -> bool {
+    let first = Policy::built_in_named("public_resource").map(|policy| Policy { name: "default".into(), ..policy });
+    governance.policies().any(|version| Some(&version.policy) == first.as_ref())
 }
 
 fn node_line(NodeState { name, votes, health, height, clock_skew, .. }: &NodeState) -> String {

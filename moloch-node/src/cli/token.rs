@@ -1,12 +1,17 @@
 //! `moloch token`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
-use moloch_core::Result;
+use jiff::{Span, Timestamp, tz::TimeZone};
+use moloch_core::{Error, Result};
 use serde_json::json;
 
 use super::{Context, output};
-use crate::gateway::Tokens;
+use crate::{
+    config::Config,
+    gateway::{Listed, Terms, Tokens},
+    render,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -17,8 +22,17 @@ pub enum Token {
         /// For syslog over TLS: write a client certificate and its key to this file, in place of a token
         #[arg(long, value_name = "FILE")]
         certificate: Option<PathBuf>,
+        /// The policy that seals its events [default: the gateway's]
+        #[arg(long)]
+        policy: Option<String>,
+        /// Give each of its events this attribute, whatever the shipper sends; repeatable
+        #[arg(long, value_name = "ATTR=TEXT", value_parser = fixed_attribute)]
+        set: Vec<(String, String)>,
+        /// End it after this long, such as 24h or 90d
+        #[arg(long, value_name = "AGE", value_parser = expiry)]
+        expires: Option<Timestamp>,
     },
-    /// List the tokens in force
+    /// List the tokens that have not been revoked
     List,
     /// End a token, at once and also in a running gateway
     Revoke {
@@ -30,23 +44,30 @@ pub enum Token {
 impl Token {
     pub fn run(self, context: &Context) -> Result<()> {
         // A mistyped home would get a token that no gateway knows.
-        let tokens = context.trust().map(|_| Tokens::of(&context.home))?;
+        context.trust()?;
+        let tokens = Tokens::of(&context.home, &Config::of(&context.home)?);
         match self {
-            Token::New { name, certificate: None } => {
-                let token = tokens.new_bearer(&name)?;
-                context.print(json!({"name": name, "token": *token}), &*token)
-            }
-            Token::New { name, certificate: Some(file) } => {
-                tokens.new_certificate(&name, &file)?;
+            Token::New { name, certificate, policy, set, expires } => {
+                if policy.is_some() {
+                    context.client()?.sync()?.governance.policy(policy.as_deref())?;
+                }
+                let (given, attributes) = (set.len(), BTreeMap::from_iter(set));
+                if attributes.len() < given {
+                    return Err(Error::Input("--set names an attribute twice".into()));
+                }
+                let terms = Terms { name: name.clone(), policy, expires, attributes };
+                let Some(file) = certificate else {
+                    let token = tokens.new_bearer(terms)?;
+                    return context.print(json!({"name": name, "token": *token}), &*token);
+                };
+                tokens.new_certificate(terms, &file)?;
                 let text = format_args!("Wrote the certificate and key of {name} to {}", output::path(&file));
                 context.print(json!({"name": name, "certificate": file.display().to_string()}), text)
             }
             Token::List => {
                 let all = tokens.list()?;
                 all.is_empty().then(|| output::say("There are no tokens: `moloch token new NAME` makes one."));
-                all.iter().try_for_each(|token| {
-                    context.print(json!(token), format_args!("{}  {:<11}  {}", token.created, token.kind, token.name))
-                })
+                all.iter().try_for_each(|token| context.print(json!(token), line(token)))
             }
             Token::Revoke { name } => {
                 tokens.revoke(&name)?;
@@ -54,4 +75,23 @@ impl Token {
             }
         }
     }
+}
+
+fn line(Listed { name, kind, created, policy, expires, attributes }: &Listed) -> String {
+    let mut line = format!("{created}  {kind:<11}  {name}");
+    line.extend(policy.iter().map(|policy| format!(", under {policy}")));
+    line.extend(attributes.iter().map(|(name, value)| format!(", {name}={value}")));
+    line.extend(expires.iter().map(|time| format!(", until {time}")));
+    render::harmless(&line, false).to_string()
+}
+
+fn fixed_attribute(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.ends_with(':'));
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("a token's attribute is ATTR=TEXT")
+}
+
+fn expiry(text: &str) -> Result<Timestamp, &'static str> {
+    let age = text.parse::<Span>().ok().filter(|age| age.is_positive());
+    let end = age.and_then(|age| Timestamp::now().to_zoned_datetime(TimeZone::UTC).checked_add(age).ok());
+    end.map(|end| end.timestamp()).ok_or("an age is above zero, and like 24h, 90d or 6mo")
 }

@@ -5,12 +5,13 @@
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use moloch_core::{
-    Event, Value,
+    Event, Fields, Value,
     limits::{MAX_METADATA_BYTES, MAX_TEXT_BYTES},
 };
 
 use super::{
     Format, Mapping, Options,
+    calendar::Reached,
     clock::Clock,
     frame::Flaw,
     source::{self, Context, Problem, Read},
@@ -47,6 +48,8 @@ pub struct Mapped<'a> {
     pub event: Event<'a>,
     /// Why the event is of type `unparsed`, if it is. It quotes no value.
     pub problem: Option<String>,
+    /// The record was mapped and shows no time, though it is not of Moloch's own format, in which that is a choice.
+    pub is_untimed: bool,
 }
 
 /// What only the splitter knows about a record.
@@ -57,8 +60,7 @@ pub struct Place {
     pub flaw: Option<Flaw>,
     /// Its number among the parts of a long record, from 1, or 0 if it is whole.
     pub part: u32,
-    /// The year that the log has reached, if the user gave its first.
-    pub year: Option<i16>,
+    pub reached: Reached,
 }
 
 /// How the records of one input are read.
@@ -69,7 +71,8 @@ pub struct Reading {
     pub table: Option<Table>,
     /// What the user should know of how the input was taken.
     pub notes: Vec<String>,
-    clock: Clock,
+    pub clock: Clock,
+    line_prefix: Option<String>,
 }
 
 impl Chunk {
@@ -94,15 +97,21 @@ impl Chunk {
         Record { bytes: &self.bytes[range.clone()], line: place.line, terminated: place.terminated }
     }
 
-    /// The event for the record at `at`, which must be less than [`len`](Chunk::len).
-    pub fn map(&self, at: usize) -> Mapped<'_> {
+    /// The event for the record at `at`, which must be less than [`len`](Chunk::len), to be written under a
+    /// policy that leaves these fields public.
+    pub fn map(&self, at: usize, public: Fields) -> Mapped<'_> {
         let (bytes, place) = (self.record(at).bytes, self.records[at].1);
         let problem = match place.flaw {
             Some(Flaw::TooLong) => "the record is too long for one event, and is kept in parts".to_owned(),
             Some(Flaw::BrokenDocument) => "the JSON document is broken from here on".to_owned(),
             Some(Flaw::CutShort) => "the input ends in the middle of a record".to_owned(),
-            None => match self.reading.read(bytes, place.year).and_then(|read| fit(read, bytes)) {
-                Ok(event) => return Mapped { event, problem: None },
+            None => match self.reading.read(bytes, place.reached, public).and_then(|read| fit(read, bytes)) {
+                Ok((event, is_untimed)) => {
+                    if is_untimed {
+                        self.reading.clock.note_untimed();
+                    }
+                    return Mapped { event, problem: None, is_untimed };
+                }
                 Err(problem) => problem.to_string(),
             },
         };
@@ -110,7 +119,7 @@ impl Chunk {
         if place.part > 0 {
             event = event.attribute("part", i64::from(place.part));
         }
-        Mapped { event, problem: Some(problem) }
+        Mapped { event, problem: Some(problem), is_untimed: false }
     }
 
     pub(super) fn new(reading: Arc<Reading>) -> Chunk {
@@ -144,7 +153,7 @@ impl Chunk {
 
 impl Place {
     pub fn new(line: u64, terminated: bool) -> Place {
-        Place { line, terminated, flaw: None, part: 0, year: None }
+        Place { line, terminated, flaw: None, part: 0, reached: Reached::default() }
     }
 
     pub fn flawed(self, flaw: Flaw) -> Place {
@@ -161,11 +170,12 @@ impl Reading {
             table: None,
             notes: Vec::new(),
             clock: Clock::new(options),
+            line_prefix: options.mapping.as_ref().and_then(Mapping::line_prefix),
         }
     }
 
-    pub fn read<'a>(&self, bytes: &'a [u8], year: Option<i16>) -> Result<Read<'a>, Problem> {
-        let context = Context::new(&self.clock, year);
+    pub fn read<'a>(&self, bytes: &'a [u8], reached: Reached, public: Fields) -> Result<Read<'a>, Problem> {
+        let context = Context::new(&self.clock, reached, self.line_prefix.as_deref(), public);
         match str::from_utf8(bytes) {
             Ok(text) => self.read_text(text, context),
             // These logs pass on whatever bytes a program gave them. In JSON or CSV, such bytes mean a wrong encoding.
@@ -198,7 +208,8 @@ impl Reading {
 }
 
 /// Brings an event within the limits. Whatever is cut can still be read in the record, which becomes the metadata.
-fn fit<'a>(read: Read<'a>, record: &'a [u8]) -> Result<Event<'a>, Problem> {
+/// It also tells whether the event [is untimed](Mapped::is_untimed).
+fn fit<'a>(read: Read<'a>, record: &'a [u8]) -> Result<(Event<'a>, bool), Problem> {
     let Read { format, mut event, own_metadata } = read;
     let values = event.attributes.iter_mut().filter_map(|(_, value)| match value {
         Value::Text(text) => Some(text),
@@ -211,9 +222,11 @@ fn fit<'a>(read: Read<'a>, record: &'a [u8]) -> Result<Event<'a>, Problem> {
             cut = true;
         }
     }
-    if cut || !own_metadata {
+    // In other formats, metadata of its own is the record and more.
+    if !own_metadata || cut && format == Format::Moloch {
         event.metadata = record.into();
     }
     event.check().map_err(|invalid| Problem::Invalid(format, invalid.to_string().into()))?;
-    Ok(event)
+    let is_untimed = event.time.is_none() && format != Format::Moloch;
+    Ok((event, is_untimed))
 }

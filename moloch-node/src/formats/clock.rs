@@ -6,12 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use jiff::{
     SignedDuration, Timestamp,
     civil::{self, DateTime},
-    fmt::{rfc2822, strtime::BrokenDownTime},
-    tz::{Offset, TimeZone},
+    fmt::strtime::BrokenDownTime,
+    tz::{AmbiguousOffset, Offset, TimeZone},
 };
 use moloch_core::Time;
 
-use super::{Options, source::Fault};
+use super::{
+    Options,
+    calendar::{Reached, Yearless},
+    source::Fault,
+};
 
 /// Dates that put the year first or name the month, and so have one reading.
 const DATES: [&str; 11] = [
@@ -30,8 +34,9 @@ const DATES: [&str; 11] = [
 const TIMES_OF_DAY: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
 /// Abbreviations with one common meaning, and their hours from UTC. `CST`, `IST` and `BST` each have several.
-const ZONES: [(&str, i8); 22] = [
+const ZONES: [(&str, i8); 23] = [
     ("Z", 0),
+    ("UT", 0),
     ("UTC", 0),
     ("GMT", 0),
     ("WET", 0),
@@ -55,6 +60,12 @@ const ZONES: [(&str, i8); 22] = [
     ("PDT", -7),
 ];
 
+/// Abbreviations that take `--zone`.
+const OTHER_ZONES: [&str; 22] = [
+    "CST", "IST", "BST", "AST", "ADT", "AKST", "AKDT", "HST", "NST", "NDT", "NZST", "NZDT", "ACST", "ACDT", "AWST",
+    "SGT", "SAST", "BRT", "MET", "MEST", "IDT", "GST",
+];
+
 const UNREADABLE: Fault = Fault::Invalid("the time is not one that can be read; --map time_format=… can describe it");
 const OUT_OF_RANGE: Fault = Fault::Invalid("the time is outside the years 1678 to 2261");
 
@@ -63,15 +74,12 @@ pub struct Clock {
     zone: Option<TimeZone>,
     written: Option<Time>,
     first_year: Option<i16>,
+    year_was_given: bool,
     pattern: Option<String>,
     assumed_zone: AtomicBool,
     assumed_year: AtomicBool,
-}
-
-/// Follows a log from a given year into the next ones.
-pub struct Years {
-    year: i16,
-    month: Option<i8>,
+    assumed_hour: AtomicBool,
+    assumed_arrival: AtomicBool,
 }
 
 impl Clock {
@@ -79,10 +87,13 @@ impl Clock {
         Clock {
             zone: options.zone.clone(),
             written: options.written,
-            first_year: options.year,
+            first_year: options.year.or(options.found_year),
+            year_was_given: options.year.is_some(),
             pattern: options.mapping.as_ref().and_then(|mapping| mapping.time_format()),
             assumed_zone: AtomicBool::new(false),
             assumed_year: AtomicBool::new(false),
+            assumed_hour: AtomicBool::new(false),
+            assumed_arrival: AtomicBool::new(false),
         }
     }
 
@@ -95,7 +106,19 @@ impl Clock {
             let day = TimeZone::UTC.to_datetime(self.latest()).date();
             assumptions.push(format!("times have no year: read as the latest up to {day}; --year overrides"));
         }
+        if self.assumed_hour.load(Relaxed) {
+            assumptions.push(
+                "times fall in an hour that the zone repeats: read as the first, until syslog's clock goes back".into(),
+            );
+        }
+        if self.assumed_arrival.load(Relaxed) {
+            assumptions.push("records have no time: they get the time at which they are recorded".to_owned());
+        }
         assumptions
+    }
+
+    pub fn note_untimed(&self) {
+        note(&self.assumed_arrival);
     }
 
     pub fn read(&self, text: &str) -> Result<Time, Fault> {
@@ -103,18 +126,22 @@ impl Clock {
         if let Some(parts) = self.pattern.as_ref().and_then(|pattern| BrokenDownTime::parse(pattern, text).ok()) {
             return match parts.to_timestamp() {
                 Ok(instant) => in_range(instant),
-                Err(_) => self.local(parts.to_datetime().map_err(|_| UNREADABLE)?),
+                Err(_) => self.local(parts.to_datetime().map_err(|_| UNREADABLE)?, false),
             };
         }
         if let Some(time) = since_epoch(text) {
             return time;
         }
-        if let Ok(instant) = text.parse::<Timestamp>().or_else(|_| rfc2822::parse(text).map(|it| it.timestamp())) {
+        if let Ok(instant) = text.parse::<Timestamp>() {
             return in_range(instant);
         }
+        // PowerShell's milliseconds are in UTC, whatever offset follows them.
+        if let Some(millis) = text.strip_prefix("/Date(").and_then(|rest| rest.strip_suffix(")/")) {
+            return from_millis(millis.split(['+', '-']).next().and_then(|it| it.parse().ok()).ok_or(UNREADABLE)?);
+        }
         match text.parse() {
-            Ok(local) if !text.ends_with(']') => self.local(local),
-            _ => self.spelled_out(text),
+            Ok(local) if !text.ends_with(']') => self.local(local, false),
+            _ => self.spelled_out(after_weekday(text)),
         }
     }
 
@@ -123,19 +150,37 @@ impl Clock {
         format!("{text}Z").parse().or_else(|_| self.read(text))
     }
 
-    /// Places a time in `year` or, without one, in the latest year in which the log could have held it.
-    pub fn without_year(&self, month: i8, day: i8, time: civil::Time, year: Option<i16>) -> Result<Time, Fault> {
-        let place = |year| civil::Date::new(year, month, day).ok().map(|date| self.local(date.to_datetime(time)));
-        let no_such_day = Fault::Invalid("the month has no such day in that year");
-        if let Some(year) = year.or(self.first_year) {
-            return place(year).ok_or(no_such_day)?;
+    /// The same, where the format also writes its dates with the month first.
+    pub fn read_american(&self, text: &str) -> Result<Time, Fault> {
+        let patterns = ["%m/%d/%Y %I:%M:%S%.f %p", "%m/%d/%Y %H:%M:%S%.f"];
+        let parse = |pattern| BrokenDownTime::parse_prefix(pattern, text).ok();
+        match patterns.iter().filter(|_| self.pattern.is_none() && text.contains('/')).find_map(parse) {
+            Some((parts, len)) => {
+                let zone = text.get(len..).map(str::trim).filter(|zone| !zone.is_empty()).unwrap_or("UTC");
+                self.with_zone(parts.to_datetime().map_err(|_| UNREADABLE)?, zone, false)
+            }
+            None => self.read_utc(text),
         }
-        note(&self.assumed_year);
-        let latest = self.latest();
-        let last_year = self.zone.as_ref().unwrap_or(&TimeZone::UTC).to_datetime(latest).year();
+    }
+
+    /// Places a time in its own year, in that which the log has reached, or in the latest in which it could be.
+    pub fn place(&self, stamp: Yearless, year: Option<i16>, zone: &str, reached: Reached) -> Result<Time, Fault> {
+        if year.is_none() && !self.year_was_given {
+            note(&self.assumed_year);
+        }
+        let reached_year = || self.first_year.map(|first| first.saturating_add(reached.years));
+        let year = year.or_else(reached_year).or_else(|| self.latest_year(stamp));
+        let date = year.and_then(|year| civil::Date::new(year, stamp.month, stamp.day).ok());
+        let date = date.ok_or(Fault::Invalid("the month has no such day in that year"))?;
+        self.with_zone(date.to_datetime(stamp.time), zone, reached.was_set_back)
+    }
+
+    /// The latest year in which the log could have held this time.
+    pub fn latest_year(&self, Yearless { month, day, time }: Yearless) -> Option<i16> {
+        let latest = self.zone.as_ref().unwrap_or(&TimeZone::UTC).to_datetime(self.latest());
+        let fits = |year: &i16| civil::Date::new(*year, month, day).is_ok_and(|date| date.to_datetime(time) <= latest);
         // Two leap days can be eight years apart.
-        let mut times = (last_year - 8..=last_year).rev().filter_map(place).flatten();
-        times.find(|&time| Timestamp::from(time) <= latest).ok_or(no_such_day)
+        (latest.year() - 8..=latest.year()).rev().find(fits)
     }
 
     /// A day past the last write allows for the writer's zone.
@@ -143,11 +188,18 @@ impl Clock {
         Timestamp::from(self.written.unwrap_or_else(Time::now)) + SignedDuration::from_hours(24)
     }
 
-    fn local(&self, local: DateTime) -> Result<Time, Fault> {
-        if self.zone.is_none() {
+    fn local(&self, local: DateTime, was_set_back: bool) -> Result<Time, Fault> {
+        let Some(zone) = &self.zone else {
             note(&self.assumed_zone);
+            return in_zone(local, &TimeZone::UTC);
+        };
+        let readings = zone.to_ambiguous_timestamp(local);
+        let is_repeated = matches!(readings.offset(), AmbiguousOffset::Fold { .. });
+        if is_repeated {
+            note(&self.assumed_hour);
         }
-        in_zone(local, self.zone.as_ref().unwrap_or(&TimeZone::UTC))
+        let instant = if is_repeated && was_set_back { readings.later() } else { readings.compatible() };
+        in_range(instant.map_err(|_| OUT_OF_RANGE)?)
     }
 
     /// Reads a date, then perhaps a time of day, then perhaps a zone.
@@ -172,12 +224,12 @@ impl Clock {
             Some((parts.to_time().ok()?, rest.get(len..)?.trim_start()))
         });
         let (time, zone) = time.or(rest.is_empty().then_some((civil::Time::midnight(), ""))).ok_or(UNREADABLE)?;
-        self.with_zone(date.to_datetime(time), zone)
+        self.with_zone(date.to_datetime(time), zone, false)
     }
 
-    fn with_zone(&self, local: DateTime, zone: &str) -> Result<Time, Fault> {
+    fn with_zone(&self, local: DateTime, zone: &str, was_set_back: bool) -> Result<Time, Fault> {
         if zone.is_empty() {
-            return self.local(local);
+            return self.local(local, was_set_back);
         }
         if let Some(&(_, hours)) = ZONES.iter().find(|(name, _)| name.eq_ignore_ascii_case(zone)) {
             return in_zone(local, &TimeZone::fixed(Offset::constant(hours)));
@@ -192,23 +244,16 @@ impl Clock {
     }
 }
 
-impl From<i16> for Years {
-    fn from(year: i16) -> Years {
-        Years { year, month: None }
-    }
-}
-
-impl Years {
-    /// The year of the next record, given its month if it has one.
-    pub fn advance(&mut self, month: Option<i8>) -> i16 {
-        match (self.month, month) {
-            (Some(before), Some(now)) if before - now >= 6 => self.year = self.year.saturating_add(1),
-            // A late line from December, after January has begun.
-            (Some(1), Some(12)) => self.year = self.year.saturating_sub(1),
-            _ => {}
+/// Whether a word after a time is its zone, and not a host.
+pub fn is_zone(word: &str) -> bool {
+    match word.as_bytes() {
+        [b'+' | b'-', a, b, c, d] | [b'+' | b'-', a, b, b':', c, d] => {
+            [a, b, c, d].iter().all(|it| it.is_ascii_digit())
         }
-        self.month = month.or(self.month);
-        self.year
+        [b'A'..=b'Z', .., b'T' | b'C' | b'K'] => {
+            ZONES.iter().any(|(name, _)| *name == word) || OTHER_ZONES.contains(&word)
+        }
+        _ => false,
     }
 }
 
@@ -234,6 +279,11 @@ fn since_epoch(text: &str) -> Option<Result<Time, Fault>> {
     let mut digits = whole.bytes().chain(fraction.bytes().chain(std::iter::repeat(b'0')).take(places));
     let nanos = digits.try_fold(0i64, |nanos, digit| nanos.checked_mul(10)?.checked_add(i64::from(digit - b'0')));
     Some(nanos.map(Time::from_nanos).ok_or(OUT_OF_RANGE))
+}
+
+fn after_weekday(text: &str) -> &str {
+    let weekday = ["%A", "%a"].iter().find_map(|pattern| BrokenDownTime::parse_prefix(pattern, text).ok());
+    weekday.and_then(|(_, len)| text.get(len..)).map_or(text, |rest| rest.trim_start_matches([',', ' ']))
 }
 
 fn in_zone(local: DateTime, zone: &TimeZone) -> Result<Time, Fault> {

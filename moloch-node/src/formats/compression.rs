@@ -39,3 +39,16 @@ impl Compression {
         })
     }
 }
+
+/// The name of an archive or a compression that these first bytes announce, and that is not undone.
+pub(super) fn unsupported(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0xfd, b'7', b'z', b'X', ..] => Some("xz"),
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some("bzip2"),
+        [b'P', b'K', 3, 4, ..] => Some("zip"),
+        [b'7', b'z', 0xbc, 0xaf, ..] => Some("7z"),
+        [0x04, 0x22, 0x4d, 0x18, ..] => Some("lz4"),
+        // Its mark lies past the first file's name.
+        _ => (start.get(256..262) == Some(b"\0ustar")).then_some("tar"),
+    }
+}

@@ -43,6 +43,7 @@ struct Rules {
     outcomes: Vec<(String, Outcome)>,
     time_format: Option<String>,
     list: Option<String>,
+    line_prefix: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -74,13 +75,17 @@ impl Mapping {
         rules.finish()
     }
 
-    /// False for a mapping that only helps a known format, by describing its times or naming its list.
+    /// False for a mapping that only helps a known format, by describing its times or its lines, or naming its list.
     pub(super) fn names_fields(&self) -> bool {
         !self.0.kind.is_empty()
     }
 
     pub(super) fn time_format(&self) -> Option<String> {
         self.0.time_format.clone()
+    }
+
+    pub(super) fn line_prefix(&self) -> Option<String> {
+        self.0.line_prefix.clone()
     }
 
     pub(super) fn list(&self) -> Option<String> {
@@ -130,7 +135,7 @@ impl Mapping {
             let time = text(&rules.time).ok_or_else(|| missing("time", &rules.time))?;
             event.time = Some(context.clock.read(&time).map_err(|fault| fault.about(format))?);
         }
-        source::finish(format, Ok(event))
+        source::finish(format, Ok(event), context)
     }
 }
 
@@ -161,6 +166,7 @@ impl Rules {
             ("resource", "") => self.resource.push(Source::parse(value)?),
             ("outcome", "") => self.outcome.push(Source::parse(value)?),
             ("time_format", "") => self.time_format = Some(value.to_owned()),
+            ("log_line_prefix", "") => self.line_prefix = Some(value.trim().to_owned()),
             ("records", "") => self.list = Some(value.to_owned()),
             ("outcome" | "outcomes", name) => {
                 let outcome = name.parse().map_err(|error| mistake(format!("{key}: {error}")))?;
@@ -175,7 +181,7 @@ impl Rules {
             _ => {
                 return Err(mistake(format!(
                     "{key:?} is not a field; the fields are type, time, actor, resource, outcome, attr.NAME (of up to \
-                     {MAX_ATTRIBUTE_NAME_BYTES} bytes), outcomes.OUTCOME, time_format and records"
+                     {MAX_ATTRIBUTE_NAME_BYTES} bytes), outcomes.OUTCOME, time_format, records and log_line_prefix"
                 )));
             }
         }
@@ -188,7 +194,8 @@ impl Rules {
     }
 
     fn finish(self) -> Result<Mapping, FormatError> {
-        let only_helps = self.fields().all(Vec::is_empty) && (self.time_format.is_some() || self.list.is_some());
+        let only_helps = self.fields().all(Vec::is_empty)
+            && [&self.time_format, &self.list, &self.line_prefix].iter().any(|help| help.is_some());
         if self.kind.is_empty() && !only_helps {
             return Err(mistake("it needs a type, such as type=action, or type==login for a constant".to_owned()));
         }

@@ -5,6 +5,7 @@
 //! endings. A record that cannot be mapped becomes an event of type `unparsed` that holds the whole record.
 //!
 //! ```
+//! use moloch_core::Fields;
 //! use moloch_node::formats::{Format, Options, Splitter};
 //!
 //! let log = b"2026-03-01T09:30:00Z web sshd[7]: Accepted password for ana from 192.0.2.1 port 50022 ssh2\n";
@@ -12,12 +13,13 @@
 //! assert_eq!(splitter.format(), Format::Syslog);
 //! while let Some(chunk) = splitter.next_chunk()? {
 //!     for at in 0..chunk.len() {
-//!         assert_eq!(chunk.map(at).event.actor.as_deref(), Some("ana"));
+//!         assert_eq!(chunk.map(at, Fields::default()).event.actor.as_deref(), Some("ana"));
 //!     }
 //! }
 //! # Ok::<(), moloch_node::formats::FormatError>(())
 //! ```
 
+mod calendar;
 mod chunk;
 mod clock;
 mod compression;
@@ -56,6 +58,8 @@ pub struct Options {
     pub zone: Option<jiff::tz::TimeZone>,
     /// The year of the first record, for times that name none.
     pub year: Option<i16>,
+    /// The same, as [`Splitter::first_year`] found it. The user is told of this one.
+    pub found_year: Option<i16>,
     /// When the input was last written, which bounds times that name no year. The default is the present.
     pub written: Option<Time>,
     /// Hold back a last record that could still grow.
@@ -118,6 +122,9 @@ pub enum FormatError {
         /// What is wrong with the first thing in it.
         reason: String,
     },
+    /// The input is in an archive or a compression of this name.
+    #[error("this is {0} data; unpack it first, since only gzip and zstd are undone")]
+    Packed(&'static str),
     /// The input lists the hashes of CloudTrail files.
     #[error("this is a CloudTrail digest file, which lists log files and holds no events")]
     CloudTrailDigest,

@@ -1,8 +1,8 @@
-//! Keeps people out of the type and the resource, which the default policy leaves public.
+//! Keeps people out of the type, and out of the resource where the policy leaves that public.
 //!
-//! Each format hides what it knows to be a person. This module then hides what can be told by its shape in any
-//! format: email and IP addresses, and the name that follows a word such as `home` or `users` in a path. The
-//! resource as it was goes into the attribute `target`, whose value is sealed.
+//! A sealed resource is stored exactly. In a public one, each format hides what it knows to be a person. This module
+//! then hides what can be told by its shape in any format: email and IP addresses, and the name that follows a word
+//! such as `home` or `users` in a path. The resource as it was goes into the attribute `target`, whose value is sealed.
 
 use std::{
     borrow::Cow,
@@ -11,10 +11,17 @@ use std::{
 
 use moloch_core::Event;
 
+use super::source::Context;
+
 const TARGET: &str = "target";
 
 /// Parts of a path whose entries are named after accounts.
-const FOLDERS_OF_PEOPLE: [&str; 13] = [
+const FOLDERS_OF_PEOPLE: [&str; 18] = [
+    "cron",
+    "tabs",
+    "ts",
+    "lectured",
+    "media",
     "home",
     "homes",
     "user",
@@ -30,8 +37,12 @@ const FOLDERS_OF_PEOPLE: [&str; 13] = [
     "documents and settings",
 ];
 
-/// Gives the resource as its kind, and seals its name.
-pub fn conceal<'a>(event: &mut Event<'a>, kind: impl Into<Cow<'a, str>>, name: Option<Cow<'a, str>>) {
+/// Gives a public resource as its kind, and seals its name. A sealed resource is its name.
+pub fn conceal<'a>(event: &mut Event<'a>, context: Context, kind: impl Into<Cow<'a, str>>, name: Option<Cow<'a, str>>) {
+    if !context.shows_resource {
+        event.resource = name.or_else(|| Some(kind.into()));
+        return;
+    }
     event.resource = Some(kind.into());
     if let Some(name) = name
         && event.attributes.iter().all(|(attribute, _)| attribute != TARGET)
@@ -41,19 +52,25 @@ pub fn conceal<'a>(event: &mut Event<'a>, kind: impl Into<Cow<'a, str>>, name: O
 }
 
 /// Hides the people that can be told by their shape.
-pub fn scrub(event: &mut Event) {
+pub fn scrub(event: &mut Event, context: Context) {
     if let Some(kind) = may_hold_address(&event.kind).then(|| without_addresses(&event.kind)).flatten() {
         event.kind = kind.into();
     }
-    if let Some(public) = event.resource.as_deref().and_then(public_form) {
+    if let Some(public) = event.resource.as_deref().filter(|_| context.shows_resource).and_then(public_form) {
         let original = event.resource.take();
-        conceal(event, public, original);
+        conceal(event, context, public, original);
     }
 }
 
 /// Whether text is fit to be part of a type: short, and spelled like an identifier.
 pub fn is_identifier(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it))
+}
+
+/// Whether text that a record's sender chose is fit to be a type: a few identifiers, and no long number.
+pub fn is_type(text: &str) -> bool {
+    let longest_number = text.split(|letter: char| !letter.is_ascii_digit()).map(str::len).max();
+    text.len() <= 128 && text.split(['/', ':']).all(is_identifier) && longest_number <= Some(5)
 }
 
 /// The resource without its people, if it names any.
@@ -75,7 +92,7 @@ fn without_names(path: &str) -> Option<String> {
     let (mut public, mut copied, mut start, mut is_name) = (String::new(), 0, 0, false);
     for end in memchr::memchr2_iter(b'/', b'\\', path.as_bytes()).chain([path.len()]) {
         let segment = &path[start..end];
-        let hidden = !segment.is_empty() && (is_name || segment.starts_with('~'));
+        let hidden = !segment.is_empty() && (is_name && segment != "crontabs" || segment.starts_with('~'));
         if hidden {
             public.extend([&path[copied..start], "user"]);
             copied = end;

@@ -5,15 +5,17 @@
 
 use std::ops::Range;
 
-use moloch_core::limits::MAX_METADATA_BYTES;
+use moloch_core::{Fields, limits::MAX_METADATA_BYTES};
 
 use super::{
     Format, FormatError, Mapping, Options, Record,
+    calendar::Reached,
     chunk::Reading,
-    frame::{Edge, Framer, JsonFramer, Lookahead, Step, Until},
+    compression,
+    frame::{self, Edge, Framer, JsonFramer, Lookahead, Step, Until},
     input::Input,
     json::Object,
-    source::{Problem, moloch},
+    source::{Problem, auditd, container, syslog},
     table::Table,
 };
 
@@ -48,7 +50,13 @@ enum Candidate {
 /// The framer and the way of reading for this input. A table's title and header are consumed, but no record is.
 pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Reading), FormatError> {
     let mut reading = Reading::new(options);
-    let json = JsonFramer::new(options.mapping.as_ref().and_then(Mapping::list));
+    // OTLP requires that unknown members be ignored, as they are around a list that has been named.
+    let otlp_list = || (options.format == Some(Format::Otlp)).then(|| "resourceLogs".to_owned());
+    let json = JsonFramer::new(options.mapping.as_ref().and_then(Mapping::list).or_else(otlp_list));
+    if pass_hole(input) && input.unused().is_empty() && !options.lenient {
+        input.finish()?;
+        return Err(FormatError::NotALog { reason: "it holds nothing but zeros".into() });
+    }
     let mut trial = Trial { framer: json.clone(), offset: 0 };
     let mut first_fault = None;
 
@@ -65,7 +73,17 @@ pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Readin
             }
             None => break,
         };
-        let (line, record) = (input.line_at(bytes.start), &input.unused()[bytes]);
+        let (start, line, record) = (bytes.start, input.line_at(bytes.start), &input.unused()[bytes]);
+        if let Some(name) = compression::unsupported(record).filter(|_| start == 0 && !options.lenient) {
+            return Err(FormatError::Packed(name));
+        }
+        if container::is_partial(record) {
+            reading.format = Format::Json;
+            return Ok((Framer::Spanning(container::record_end, Lookahead::default()), reading));
+        }
+        if auditd::is_separator(record) {
+            continue;
+        }
         let in_list = trial.framer.in_list();
         let candidate = Record { bytes: record, line, terminated };
         if tried == 0 && !in_list && has_returns_as_line_ends(candidate, &reading) {
@@ -80,17 +98,25 @@ pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Readin
                 note_unfilled_fields(record, &mut reading);
                 let framer = match format {
                     _ if in_list || is_object(record) => Framer::Json(json),
-                    Format::PgAudit => Framer::Postgres(Lookahead::default()),
+                    _ if container::is_line(record) => Framer::Spanning(container::record_end, Lookahead::default()),
+                    Format::PgAudit => Framer::Spanning(frame::postgres_entry_end, Lookahead::default()),
+                    _ if str::from_utf8(record).is_ok_and(syslog::is_sudo_file) => {
+                        Framer::Spanning(frame::sudo_entry_end, Lookahead::default())
+                    }
                     _ => Framer::Lines,
                 };
                 return Ok((framer, reading));
             }
             Verdict::Table(table, format) => {
                 if table.has_header() {
-                    input.consume(trial.offset);
+                    // Rows above the header stay, and the header is then passed over as a repeated one is.
+                    let above = input.unused()[..start].split_inclusive(|&byte| byte == b'\n');
+                    let title = above.take_while(|line| table.is_title(line.trim_ascii_end())).map(<[u8]>::len).sum();
+                    let below = input.line_at(title);
                     reading
                         .notes
-                        .extend((tried > 0).then(|| format!("left out as a title: the text above line {line}")));
+                        .extend((title > 0).then(|| format!("left out as a title: the text above line {below}")));
+                    input.consume(if title == start { trial.offset } else { title });
                 }
                 (reading.format, reading.table) = (format, Some(table.clone()));
                 return check_first_row(input, Framer::Rows(table, Lookahead::default()), reading, options);
@@ -114,7 +140,7 @@ fn judge(record: Record, in_list: bool, reading: &Reading, options: &Options) ->
     if may_be_table && let Some((table, format)) = Table::recognise(bytes, reading.forced, reading.mapping.as_ref())? {
         return Ok(Verdict::Table(table, format));
     }
-    let format = match reading.read(bytes, options.year) {
+    let format = match reading.read(bytes, Reached::default(), Fields::default()) {
         Ok(read) => read.format,
         Err(Problem::Ambiguous(_, reason)) if !options.lenient => return Err(FormatError::Ambiguous { line, reason }),
         // A record that a mapping does not fit is no evidence of anything.
@@ -127,12 +153,22 @@ fn judge(record: Record, in_list: bool, reading: &Reading, options: &Options) ->
             return Ok(Verdict::Neither(format!("{problem}; for other JSON or CSV, name the fields with --map")));
         }
     };
-    Ok(match format {
-        Format::Moloch if !in_list && is_other_document(bytes, reading) => {
-            Verdict::Neither("a JSON document with a `type`, but no event; --format moloch overrides".into())
+    Ok(Verdict::Record(format))
+}
+
+/// Copy-and-truncate leaves zeros where the old lines were, if the program did not open its log to append.
+/// Passes over them, and tells whether there were any.
+fn pass_hole(input: &mut Input) -> bool {
+    let mut has_hole = false;
+    loop {
+        let zeros = input.unused().iter().take_while(|&&byte| byte == 0).count();
+        input.consume(zeros);
+        has_hole |= zeros > 0;
+        if !input.unused().is_empty() || input.view(0, 1).1 != Edge::More {
+            return has_hole;
         }
-        format => Verdict::Record(format),
-    })
+        input.fill();
+    }
 }
 
 /// Whether what seemed the first line is many, as Excel for the Mac saves them. A message may hold a carriage return,
@@ -206,7 +242,7 @@ fn check_first_row(
             Step::Wait if edge == Edge::More => input.fill(),
             Step::Skip(used) => input.consume(used),
             Step::Record { bytes, .. } if !options.lenient => {
-                return match reading.read(&view[bytes], options.year) {
+                return match reading.read(&view[bytes], Reached::default(), Fields::default()) {
                     Err(Problem::Ambiguous(_, reason)) => {
                         Err(FormatError::Ambiguous { line: input.line_at(0), reason })
                     }
@@ -228,9 +264,4 @@ fn object(record: &[u8]) -> Option<Object<'_>> {
 
 fn is_digest(record: &[u8]) -> bool {
     object(record).is_some_and(|object| object.has("digestStartTime") && object.has("logFiles"))
-}
-
-/// Many JSON files that are not logs have a `type`, such as `package.json` or a schema.
-fn is_other_document(record: &[u8], reading: &Reading) -> bool {
-    reading.forced.is_none() && record.contains(&b'\n') && object(record).is_some_and(|it| !moloch::is_likely(&it))
 }

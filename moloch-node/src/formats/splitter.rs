@@ -8,13 +8,13 @@ use moloch_core::limits::MAX_METADATA_BYTES;
 
 use super::{
     Chunk, Format, FormatError, Options,
+    calendar::Calendar,
     chunk::{Place, Reading},
-    clock::Years,
     frame::{Edge, Flaw, Framer, Spill, Step, auditd::Grouper},
     input::Input,
     otlp::ResourceRecords,
     recognise::recognise,
-    source::syslog,
+    source::{auditd, syslog},
 };
 
 /// The longest frame of syslog over TCP. A longer one is kept as `unparsed` parts of this size.
@@ -35,7 +35,7 @@ pub struct Splitter<'r> {
     /// The OTLP resource whose records are being given out, and its line.
     resource: Option<(ResourceRecords, u64)>,
     grouper: Option<Grouper>,
-    years: Option<Years>,
+    calendar: Calendar,
 }
 
 /// Whether a step was taken, and if not, why.
@@ -71,8 +71,8 @@ impl<'r> Splitter<'r> {
             lenient: options.lenient,
             spill: None,
             resource: None,
-            grouper: (reading.format == Format::Auditd).then(Grouper::default),
-            years: options.year.map(Years::from),
+            grouper: matches!(reading.format, Format::Auditd | Format::Syslog).then(Grouper::default),
+            calendar: Calendar::default(),
             reading: Arc::new(reading),
         }
     }
@@ -80,6 +80,18 @@ impl<'r> Splitter<'r> {
     /// The format of the first record that was recognised. With none, it is the format asked for, or `moloch`.
     pub fn format(&self) -> Format {
         self.reading.format
+    }
+
+    /// Reads to the end, and gives the first record's year if its time names none: the latest at which the whole log
+    /// fits before its last write. Taken record by record, the years would make time run backwards.
+    pub fn first_year(mut self) -> Option<i16> {
+        let reading = self.reading.clone();
+        let first_year = |calendar: &Calendar| calendar.first_year(|last| reading.clock.latest_year(last));
+        // The import proper reports an error.
+        self.next_chunk().ok()?;
+        first_year(&self.calendar)?;
+        while let Ok(Some(_)) = self.next_chunk() {}
+        first_year(&self.calendar)
     }
 
     /// What was taken for granted in opening the input and in the records mapped so far, as sentences for the user.
@@ -123,7 +135,7 @@ impl<'r> Splitter<'r> {
             return Progress::Moved;
         }
         if let Some(group) = self.grouper.as_mut().and_then(Grouper::pop_complete) {
-            chunk.push(&group.bytes, Place::new(group.line, true));
+            chunk.push(&group.bytes, Place { terminated: true, ..group.place });
             return Progress::Moved;
         }
         if self.spill.is_some() {
@@ -132,6 +144,10 @@ impl<'r> Splitter<'r> {
 
         let (view, edge) = self.input.view(0, self.framer.limit());
         match self.framer.step(view, edge) {
+            // Syslog's sender has no way to send again what was held back when the gateway is killed.
+            Step::Wait if edge == Edge::More && matches!(self.framer, Framer::Stream) && view.is_empty() => {
+                return self.flush_group(chunk, false).unwrap_or(Progress::Starved);
+            }
             Step::Wait if edge == Edge::More => return Progress::Starved,
             Step::Wait | Step::Record { terminated: false, .. } if self.follow => return Progress::Finished,
             Step::Wait => return self.flush_group(chunk, true).unwrap_or(Progress::Finished),
@@ -148,10 +164,14 @@ impl<'r> Splitter<'r> {
             Step::Record { bytes, used, terminated } => {
                 let mut place = Place::new(self.input.line_at(bytes.start), terminated);
                 let record = &view[bytes];
-                place.year = self.years.as_mut().map(|years| years.advance(syslog::month(record)));
+                place.reached = self.calendar.advance(syslog::yearless(record));
+                let is_audit = self.reading.format == Format::Auditd;
                 match &mut self.grouper {
-                    Some(grouper) => grouper.add(record, place.line, terminated),
-                    None => {
+                    Some(grouper) if is_audit && auditd::is_separator(record) => grouper.close_all(),
+                    Some(grouper) if is_audit || !grouper.is_empty() || auditd::may_be_in(record) => {
+                        grouper.add(record, place)
+                    }
+                    _ => {
                         chunk.reserve(self.input.unused().len());
                         chunk.push(record, place);
                     }
@@ -167,7 +187,7 @@ impl<'r> Splitter<'r> {
         let grouper = self.grouper.as_mut()?;
         let group = grouper.pop()?;
         let could_grow = at_end && grouper.is_empty() && !(group.complete && group.terminated);
-        chunk.push(&group.bytes, Place::new(group.line, !could_grow));
+        chunk.push(&group.bytes, Place { terminated: !could_grow, ..group.place });
         Some(Progress::Moved)
     }
 

@@ -57,9 +57,10 @@ impl Table {
                 return Ok(Some((table, Format::PgAudit)));
             }
             let names: Vec<_> = names.iter().map(|cell| column_name(cell)).collect();
-            let header = Object::row(names.iter().map(|name| (&**name, "-")));
+            let header = Object::row(names.iter().map(|name| (&**name, if name.is_empty() { "" } else { "-" })));
             let format = match mapping {
                 Some(mapping) => mapping.fits_header(&header)?.then_some(Format::Csv),
+                None if forced == Some(Format::Moloch) && header.has("type") => forced,
                 None => source::identify(&header).filter(|&format| match format {
                     Format::Moloch => moloch::is_own_header(&header),
                     Format::Hec | Format::Otlp | Format::Json => false,
@@ -121,7 +122,7 @@ impl Table {
             return Err(Problem::Invalid(format, "a quotation mark in the row is never closed".into()));
         }
         let Some(header) = &self.header else {
-            return source::finish(format, postgres::csvlog(&cells, context)).map(Read::into_owned);
+            return source::finish(format, postgres::csvlog(&cells, context), context).map(Read::into_owned);
         };
         let Header { names, named, .. } = &**header;
         if cells.len() < *named || cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
@@ -129,11 +130,23 @@ impl Table {
             return Err(Problem::Invalid(format, why.into()));
         }
         let object = Object::row(names.iter().zip(&cells).map(|(name, cell)| (&**name, &**cell)));
-        match mapping {
+        let mut read = match mapping {
             Some(mapping) => mapping.read(&object, format, context),
             None => source::read_object(&object, Some(format), context),
+        }?
+        .into_owned();
+        // A cell means nothing without its column's name.
+        if !read.own_metadata {
+            (read.event.metadata, read.own_metadata) =
+                ([&header.line, &b"\n"[..], row.as_bytes()].concat().into(), true);
         }
-        .map(Read::into_owned)
+        Ok(read)
+    }
+
+    /// Whether a line above the header is a title, which fills one cell at most, or Excel's word on the delimiter.
+    pub fn is_title(&self, line: &[u8]) -> bool {
+        let (cells, _) = self.cells(&String::from_utf8_lossy(line));
+        cells.iter().filter(|cell| !cell.trim().is_empty()).count() <= 1
     }
 
     /// The cells of a line with commas between them.

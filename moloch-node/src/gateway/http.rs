@@ -1,6 +1,6 @@
 //! The gateway's routes: each shipper's own protocol around the one way in.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
@@ -42,6 +42,13 @@ const EVENTS: Operation = Operation {
     ],
 };
 
+#[derive(Clone, Copy)]
+enum Route {
+    Events,
+    Otlp { is_protobuf: bool },
+    Hec(Option<Format>),
+}
+
 impl Gateway {
     pub fn routes(self: &Arc<Self>) -> Routes {
         let post = |path, summary, takes| Operation { path, summary, takes, parameters: &[ONCE], ..EVENTS };
@@ -49,7 +56,7 @@ impl Gateway {
         let mut routes = Routes::new().add(EVENTS, events).add(logs, otlp);
         for path in ["/services/collector", "/services/collector/event", "/services/collector/event/1.0"] {
             let handler = |gateway, request| hec(gateway, request, Some(Format::Hec));
-            routes = routes.add(post(path, "Splunk HEC events.", &[JSON]), handler);
+            routes = routes.add(post(path, "Splunk HEC events.", &[JSON]), handler).answering_options(path);
         }
         for path in ["/services/collector/raw", "/services/collector/raw/1.0"] {
             routes =
@@ -61,45 +68,68 @@ impl Gateway {
         routes.with_state(self.clone())
     }
 
+    /// Most shippers drop what is refused, so each refusal is counted.
+    async fn take(self: &Arc<Self>, request: Request, route: Route) -> Result<Tally, Fault> {
+        let outcome = self.admit(request, route).await;
+        let is_refusal = |fault: &Fault| fault.status.is_client_error() && fault.status != StatusCode::REQUEST_TIMEOUT;
+        if outcome.as_ref().is_err_and(is_refusal) {
+            self.front.metrics.gateway_refusals.add(1);
+        }
+        outcome
+    }
+
     /// Checks the token before it reads any of the body.
-    async fn take(
-        self: &Arc<Self>,
-        request: Request,
-        is_protobuf: bool,
-        options: impl FnOnce(&Uri) -> Result<Options, Fault>,
-    ) -> Result<Tally, Fault> {
+    async fn admit(self: &Arc<Self>, request: Request, route: Route) -> Result<Tally, Fault> {
         let (head, body) = request.into_parts();
-        let token = credential(&head.headers).map(|shown| self.tokens.name(shown)).transpose().map_err(unwritten)?;
-        let token =
-            token.flatten().ok_or_else(|| Error::Denied("this takes a token from `moloch token new`".into()))?;
+        let sender = credential(&head.headers).map(|shown| self.tokens.sender(shown)).transpose().map_err(unwritten)?;
+        let denied = || Error::Denied("this takes a token from `moloch token new` that is in force".into());
+        let mut sender = sender.flatten().ok_or_else(denied)?;
         let compression = decode::named(text(&head.headers, header::CONTENT_ENCODING))?;
         let key = head.headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
-        let (idempotency_key, options) = (key.map(|key| key.as_bytes().to_vec()), options(&head.uri)?);
+        let (idempotency_key, (options, marks)) =
+            (key.map(|key| key.as_bytes().to_vec()), self.parameters(&head.uri, route)?);
+        if !marks.is_empty() {
+            sender = Arc::new(Arc::unwrap_or_clone(sender).marking(marks)?);
+        }
         // Its headers pin the connection's buffer, which could not be used again for the body.
         drop(head);
         let (body, lease) = self.front.receive(body, MAX_BODY_BYTES).await?;
-        self.deliver(Delivery { token, body, lease, compression, is_protobuf, options, idempotency_key }).await
+        let is_protobuf = matches!(route, Route::Otlp { is_protobuf: true });
+        self.deliver(Delivery { sender, body, lease, compression, is_protobuf, options, idempotency_key }).await
     }
 
-    fn options_in(&self, uri: &Uri) -> Result<Options, Fault> {
-        let (mut options, mut flags) = (self.options.clone(), Vec::new());
+    /// How to read the body, and attributes for each event. A parameter is never ignored, since its sender relies on it.
+    fn parameters(&self, uri: &Uri, route: Route) -> Result<(Options, BTreeMap<String, String>), Fault> {
+        let (mut options, mut flags, mut marks) = (self.options.clone(), Vec::new(), BTreeMap::new());
+        options.format = match route {
+            Route::Events => None,
+            Route::Otlp { .. } => Some(Format::Otlp),
+            Route::Hec(format) => format,
+        };
         for (name, value) in Query::<Vec<(String, String)>>::try_from_uri(uri).map_err(Fault::input)?.0 {
-            match name.as_str() {
-                "format" => options.format = Some(value.parse().map_err(Fault::input)?),
-                "zone" => options.zone = Some(super::zone(&value)?),
-                "year" => options.year = Some(value.parse().map_err(|_| Fault::input("the year is not a number"))?),
-                "map" => flags.push(value),
-                // Shippers add their own: Kubernetes sends `timeout`.
-                _ => {}
+            match (route, name.as_str()) {
+                (Route::Events, "format") => options.format = Some(value.parse().map_err(Fault::input)?),
+                (Route::Events, "zone") => options.zone = Some(super::zone(&value)?),
+                (Route::Events, "year") => {
+                    options.year = Some(value.parse().map_err(|_| Fault::input("the year is not a number"))?)
+                }
+                (Route::Events, "map") => flags.push(value),
+                (Route::Hec(_), "host" | "index" | "source" | "sourcetype" | "time") => {
+                    marks.insert(format!("hec.{name}"), value);
+                }
+                // These ask nothing of the records. Kubernetes sends the first.
+                (Route::Events, "timeout") | (Route::Hec(_), "channel" | "auto_extract_timestamp") => {}
+                (_, "policy") => return Err(Fault::input("a token has its policy: see `moloch token new --policy`")),
+                _ => return Err(Fault::input("the URL has a parameter that this route does not take")),
             }
         }
         options.mapping = (!flags.is_empty()).then(|| Mapping::from_flags(&flags)).transpose().map_err(Fault::input)?;
-        Ok(options)
+        Ok((options, marks))
     }
 }
 
 async fn events(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Json<Tally>, Fault> {
-    gateway.take(request, false, |uri| gateway.options_in(uri)).await.map(Json)
+    gateway.take(request, Route::Events).await.map(Json)
 }
 
 /// `google.rpc.Status`, as OTLP reports a failure.
@@ -111,14 +141,17 @@ struct Status {
 
 async fn otlp(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let is_protobuf = text(request.headers(), header::CONTENT_TYPE).contains("protobuf");
-    let options = |_: &Uri| Ok(Options { format: Some(Format::Otlp), ..gateway.options.clone() });
     let protobuf = |bytes: Vec<u8>| ([(header::CONTENT_TYPE, PROTOBUF)], bytes);
     // OTLP's senders drop their records on a 408.
     let retried = |fault: Fault| match fault.status {
         StatusCode::REQUEST_TIMEOUT => fault.with_status(StatusCode::SERVICE_UNAVAILABLE),
         _ => fault,
     };
-    match gateway.take(request, is_protobuf, options).await.map_err(|fault| (fault.message.clone(), retried(fault))) {
+    match gateway
+        .take(request, Route::Otlp { is_protobuf })
+        .await
+        .map_err(|fault| (fault.message.clone(), retried(fault)))
+    {
         Ok(_) if is_protobuf => protobuf(Vec::new()).into_response(),
         Ok(_) => Json(json!({})).into_response(),
         Err((message, fault)) if is_protobuf => {
@@ -129,7 +162,7 @@ async fn otlp(State(gateway): State<Arc<Gateway>>, request: Request) -> Response
 }
 
 async fn hec(State(gateway): State<Arc<Gateway>>, request: Request, format: Option<Format>) -> Response {
-    let Err(fault) = gateway.take(request, false, |_| Ok(Options { format, ..gateway.options.clone() })).await else {
+    let Err(fault) = gateway.take(request, Route::Hec(format)).await else {
         return Json(json!({"text": "Success", "code": 0})).into_response();
     };
     let code = match fault.status {

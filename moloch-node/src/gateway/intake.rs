@@ -3,18 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
-use moloch_core::{Batch, Error, Event, Refusal, limits::MAX_ATTRIBUTES};
+use moloch_core::{Batch, Error, Event, Fields, Refusal, limits::MAX_ATTRIBUTES};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Gateway, decode};
+use super::{Gateway, decode, outlet::Writers, tokens::Sender};
 use crate::{
     formats::{Chunk, Compression, Options, Splitter},
     net::{Fault, Lease, blocking},
 };
-
-/// The attribute that names an event's token. The gateway alone sets it.
-pub const TOKEN_ATTRIBUTE: &str = "gateway.token";
 
 /// Shippers give up after 30 seconds, and some then drop what they sent.
 const ANSWER_TIME: Duration = Duration::from_secs(20);
@@ -33,7 +30,7 @@ const BATCH_BYTES: usize = 1536 << 10;
 
 /// A request that has been admitted.
 pub(super) struct Delivery {
-    pub token: Arc<str>,
+    pub sender: Arc<Sender>,
     pub body: Vec<u8>,
     pub lease: Lease,
     pub compression: Option<Compression>,
@@ -45,19 +42,27 @@ pub(super) struct Delivery {
 /// What became of a request's records.
 #[derive(Default, Serialize)]
 pub(super) struct Tally {
+    /// What the policy leaves public.
+    #[serde(skip)]
+    public: Fields,
     recorded: usize,
     /// How many of those could not be mapped, and why the first could not.
     unparsed: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<String>,
+    /// How many records showed no time, and got that of their arrival.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    untimed: Option<usize>,
 }
 
 impl Gateway {
     pub(super) async fn deliver(self: &Arc<Self>, delivery: Delivery) -> Result<Tally, Fault> {
         let (deadline, Delivery { body, compression, .. }) = (Instant::now() + ANSWER_TIME, &delivery);
         let is_small = body.len() <= INLINE_BYTES && compression.or(Compression::of(body)).is_none();
-        let recorded = if is_small && !delivery.is_protobuf && delivery.idempotency_key.is_none() {
-            timeout_at(deadline, self.record_few(delivery)).await
+        let is_simple = is_small && !delivery.is_protobuf && delivery.idempotency_key.is_none();
+        let ready = self.outlet.ready(delivery.sender.policy.as_deref()).filter(|_| is_simple);
+        let recorded = if let Some(writers) = ready {
+            timeout_at(deadline, record_few(delivery, &writers)).await
         } else {
             let turn = timeout_at(deadline - ANSWER_TIME / 2, self.bulk_turns.clone().acquire_owned()).await;
             let (turn, gateway) = (turn.map_err(|_| Fault::unavailable("the gateway is too busy"))?, self.clone());
@@ -83,31 +88,20 @@ impl Gateway {
         self.trouble().is_some() || self.turned_away.lock().is_some_and(|when| when.elapsed() < FAILURE_STANDS)
     }
 
-    /// Events of many requests share a bundle, and no thread waits for it.
-    async fn record_few(&self, mut delivery: Delivery) -> Result<Tally, Fault> {
-        let (chunks, mut tally) = (split(&delivery.body, &delivery.options, &mut delivery.lease)?, Tally::default());
-        let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &delivery.token)).collect();
-        let mut outcomes = Vec::new();
-        let writers = self.outlet.writers();
-        for receipt in writers.prompt.record_all_async(&events).await.map_err(unwritten)? {
-            outcomes.push(receipt.await.map(drop));
-        }
-        all_landed(outcomes).map(|()| tally)
-    }
-
     /// The request has bundles of its own, which it fills without a lock.
     fn record_many(&self, delivery: Delivery, deadline: Instant) -> Result<Tally, Fault> {
-        let Delivery { token, body, mut lease, compression, is_protobuf, options, idempotency_key } = delivery;
+        let Delivery { sender, body, mut lease, compression, is_protobuf, options, idempotency_key } = delivery;
         let body = decode::plain(body, compression, &mut lease)?;
         let body = if is_protobuf { decode::protobuf(&body, &mut lease)? } else { body };
-        let (chunks, mut tally) = (split(&body, &options, &mut lease)?, Tally::default());
-        let writers = self.outlet.writers();
+        let writers = self.outlet.writers(sender.policy.as_deref()).map_err(unwritten)?;
+        let (chunks, mut tally) = (split(&body, &options, &mut lease)?, Tally::under(&writers));
 
         if let Some(key) = idempotency_key.filter(|_| !chunks.is_empty()) {
             lease.grow(EVENT_BYTES * chunks.iter().map(Chunk::len).sum::<usize>())?;
-            let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &token)).collect();
+            let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &sender)).collect();
             // One sender's keys say nothing of another's.
-            return match writers.prompt.append_all_once(&[token.as_bytes(), b"\0", &key].concat(), &body, &events) {
+            return match writers.prompt.append_all_once(&[sender.name.as_bytes(), b"\0", &key].concat(), &body, &events)
+            {
                 Ok(_) => Ok(tally),
                 Err(Error::Refused(Refusal::Conflict)) => {
                     Err(Fault::input("this Idempotency-Key was used for another body")
@@ -118,7 +112,7 @@ impl Gateway {
         }
         drop(body);
         let (mut records, mut pending) = (Records::of(&chunks), Vec::new());
-        while let Some(batch) = tally.batch(&mut records, &token) {
+        while let Some(batch) = tally.batch(&mut records, &sender) {
             // The sender has been told to try again, so more would only be written twice.
             if Instant::now() > deadline {
                 return Err(late());
@@ -135,32 +129,39 @@ impl Gateway {
 }
 
 impl Tally {
-    /// The event of a record, marked with its token.
-    fn event<'a>(&mut self, (chunk, at): (&'a Chunk, usize), token: &'a str) -> Event<'a> {
-        let (mapped, record) = (chunk.map(at), chunk.record(at));
+    pub fn under(writers: &Writers) -> Tally {
+        Tally { public: writers.prompt.public_fields(), ..Tally::default() }
+    }
+
+    /// The event of a record, with its sender's marks.
+    fn event<'a>(&mut self, (chunk, at): (&'a Chunk, usize), sender: &'a Sender) -> Event<'a> {
+        let (mapped, record) = (chunk.map(at, self.public), chunk.record(at));
         self.recorded += 1;
+        if mapped.is_untimed {
+            *self.untimed.get_or_insert(0) += 1;
+        }
         if let Some(problem) = mapped.problem {
             self.unparsed += 1;
             self.problem.get_or_insert_with(|| format!("line {}: {problem}", record.line));
         }
         let mut event = mapped.event;
         let given = event.attributes.len();
-        event.attributes.retain(|(name, _)| name != TOKEN_ATTRIBUTE);
-        event.attributes.truncate(MAX_ATTRIBUTES - 1);
+        event.attributes.retain(|(name, _)| sender.marks.iter().all(|(mark, _)| mark != name));
+        event.attributes.truncate(MAX_ATTRIBUTES - sender.marks.len());
         // An attribute that had to make way can still be read in the record.
         if event.attributes.len() < given {
             event.metadata = record.bytes.into();
         }
-        event.attribute(TOKEN_ATTRIBUTE, token)
+        sender.marks.iter().fold(event, |event, (name, value)| event.attribute(&**name, &**value))
     }
 
     /// The next of the records, as many as one bundle holds.
-    pub fn batch(&mut self, records: &mut Records, token: &str) -> Option<Batch> {
+    pub fn batch(&mut self, records: &mut Records, sender: &Sender) -> Option<Batch> {
         let mut batch = Batch::with_capacity(records.batch_bytes());
         while !batch.is_full()
             && let Some(record) = records.next()
         {
-            batch.push(&self.event(record, token)).expect("a mapped event is valid, and has room for the token");
+            batch.push(&self.event(record, sender)).expect("a mapped event is valid, and has room for the marks");
         }
         (!batch.is_empty()).then_some(batch)
     }
@@ -193,6 +194,17 @@ impl<'a> Iterator for Records<'a> {
         *self = if at + 1 < chunk.len() { Records { at: at + 1, ..*self } } else { Records::of(rest) };
         Some((chunk, at))
     }
+}
+
+/// Events of many requests share a bundle, and no thread waits for it.
+async fn record_few(mut delivery: Delivery, writers: &Writers) -> Result<Tally, Fault> {
+    let (chunks, mut tally) = (split(&delivery.body, &delivery.options, &mut delivery.lease)?, Tally::under(writers));
+    let events: Vec<Event> = Records::of(&chunks).map(|record| tally.event(record, &delivery.sender)).collect();
+    let mut outcomes = Vec::new();
+    for receipt in writers.prompt.record_all_async(&events).await.map_err(unwritten)? {
+        outcomes.push(receipt.await.map(drop));
+    }
+    all_landed(outcomes).map(|()| tally)
 }
 
 fn split(body: &[u8], options: &Options, lease: &mut Lease) -> Result<Vec<Chunk>, Fault> {

@@ -19,7 +19,7 @@ use outlet::Outlet;
 pub(crate) use outlet::Source;
 use parking_lot::Mutex;
 pub use tokens::Listed;
-pub(crate) use tokens::Tokens;
+pub(crate) use tokens::{Terms, Tokens};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -70,7 +70,7 @@ impl Gateway {
         let zone = config.gateway.zone.as_deref().map(zone).transpose()?;
         let gateway = Arc::new(Gateway {
             front: service.front.clone(),
-            tokens: Arc::new(Tokens::of(home)),
+            tokens: Arc::new(Tokens::of(home, config)),
             outlet: Outlet::new(source, config.gateway.policy.clone())?,
             options: Options { zone, lenient: true, ..Options::default() },
             bulk_turns: Arc::new(Semaphore::new(BULK_REQUESTS)),

@@ -2,7 +2,7 @@
 //!
 //! When its key is rotated it takes up the next one. It never takes up another history.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use moloch_core::{Client, Error, Key, Refusal, Result, Writer};
 use parking_lot::{Mutex, RwLock};
@@ -18,6 +18,8 @@ pub(super) struct Outlet {
     source: Source,
     policy: Option<String>,
     writers: RwLock<Arc<Writers>>,
+    /// For the tokens that have a policy of their own, by its name.
+    others: RwLock<HashMap<String, Arc<Writers>>>,
     /// What the last look found wrong.
     trouble: Mutex<Option<Error>>,
 }
@@ -36,8 +38,12 @@ impl Writers {
         Ok(Arc::new(Writers { key, prompt, patient }))
     }
 
+    fn halted(&self) -> Option<Error> {
+        self.prompt.halted().or_else(|| self.patient.halted())
+    }
+
     fn check(&self) -> Result<()> {
-        self.prompt.halted().or_else(|| self.patient.halted()).map_or(Ok(()), Err)?;
+        self.halted().map_or(Ok(()), Err)?;
         self.prompt.client().sync()?.governance.in_force(self.key.public()).map(drop)
     }
 }
@@ -45,11 +51,26 @@ impl Writers {
 impl Outlet {
     pub fn new(source: Source, policy: Option<String>) -> Result<Outlet> {
         let writers = RwLock::new(Writers::new(source()?, policy.as_deref())?);
-        Ok(Outlet { source, policy, writers, trouble: Mutex::default() })
+        Ok(Outlet { source, policy, writers, others: RwLock::default(), trouble: Mutex::default() })
     }
 
-    pub fn writers(&self) -> Arc<Writers> {
-        self.writers.read().clone()
+    /// The writers under a token's policy, or the gateway's, if they are at hand.
+    pub fn ready(&self, policy: Option<&str>) -> Option<Arc<Writers>> {
+        let own = self.writers.read().clone();
+        let Some(policy) = policy else { return Some(own) };
+        self.others.read().get(policy).filter(|other| Arc::ptr_eq(&other.key, &own.key)).cloned()
+    }
+
+    /// The same, which may block to make them.
+    pub fn writers(&self, policy: Option<&str>) -> Result<Arc<Writers>> {
+        if let Some(ready) = self.ready(policy) {
+            return Ok(ready);
+        }
+        let own = self.writers.read().clone();
+        let made = Writers::new((own.prompt.client().clone(), own.key.clone()), policy)?;
+        // Writers wait for their last bundles when they are dropped, which must not hold the lock.
+        let _old = self.others.write().insert(policy.unwrap_or_default().to_owned(), made.clone());
+        Ok(made)
     }
 
     pub fn trouble(&self) -> Option<Error> {
@@ -67,8 +88,10 @@ impl Outlet {
     }
 
     pub fn look(&self) {
-        let writers = self.writers();
-        let trouble = match writers.check() {
+        let writers = self.writers.read().clone();
+        let current = |other: &&Arc<Writers>| Arc::ptr_eq(&other.key, &writers.key);
+        let halted = self.others.read().values().filter(current).find_map(|other| other.halted());
+        let trouble = match halted.map_or_else(|| writers.check(), Err) {
             Err(Error::Denied(_) | Error::Refused(Refusal::NotAllowed(_))) => self.renew(&writers).err(),
             checked => checked.err(),
         };

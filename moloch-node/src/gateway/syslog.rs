@@ -23,14 +23,14 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     runtime::Handle,
     sync::Semaphore,
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_rustls::TlsAcceptor;
 
 use super::{
     Gateway, Tokens,
     intake::{Records, Tally},
-    tokens::Credential,
+    tokens::{Credential, Sender},
 };
 use crate::{
     config::GatewayConfig,
@@ -42,6 +42,8 @@ use crate::{
 pub(super) const PATIENCE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// Each takes a thread, and up to a few MiB.
 const MAX_CONNECTIONS: usize = 200;
+/// While every place is taken, a connection that has been quiet for this long is closed as at a stop.
+const IDLE: Duration = Duration::from_secs(5);
 /// At a stop, a connection is read until it has been quiet for the first of these, and at most for the second.
 const LAST_WORDS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(10)];
 /// Marks events from plain TCP. No token can have this name.
@@ -83,35 +85,47 @@ impl Gateway {
             }
             let Ok(place) = places.clone().try_acquire_owned() else {
                 may_log().then(|| tracing::warn!(peer = %peer.0, "too many syslog connections"));
+                gateway.front.metrics.gateway_refusals.add(1);
                 return None;
             };
-            let (gateway, tls) = (gateway.clone(), tls.clone());
+            let (gateway, tls, places) = (gateway.clone(), tls.clone(), places.clone());
             Some(async move {
                 let _place = place;
-                let Some(tls) = tls else { return gateway.receive(stream, None, stop).await };
+                let Some(tls) = tls else { return gateway.receive(stream, None, stop, places).await };
                 if let Some(stream) = gateway.front.handshake(&tls, stream, peer).await
                     && let Some([certificate, ..]) = stream.get_ref().1.peer_certificates()
                 {
                     let credential = Credential::certificate(certificate);
-                    gateway.receive(stream, Some(credential), stop).await;
+                    gateway.receive(stream, Some(credential), stop, places).await;
+                } else {
+                    gateway.front.metrics.gateway_refusals.add(1);
                 }
             })
         })
     }
 
-    async fn receive(self: Arc<Self>, stream: impl Duplex, credential: Option<Credential>, stop: Stop) {
-        let connection = Connection { stream, runtime: Handle::current(), stop: stop.clone(), closes: None };
+    async fn receive(
+        self: Arc<Self>,
+        stream: impl Duplex,
+        credential: Option<Credential>,
+        stop: Stop,
+        places: Arc<Semaphore>,
+    ) {
+        let connection = Connection { stream, runtime: Handle::current(), stop: stop.clone(), places, closes: None };
         let work = move || {
             let mut splitter = Splitter::syslog_stream(connection, &self.options);
             // An error is the end of the connection, and comes after all that it carried.
             while let Ok(Some(chunk)) = splitter.next_chunk() {
-                match credential.map_or(Ok(Some(LOOPBACK_SENDER.into())), |shown| self.tokens.name(shown))? {
-                    Some(token) => {
-                        self.front.unwritten.fetch_add(chunk.len(), Relaxed);
-                        self.persist(&chunk, &token);
-                        self.front.unwritten.fetch_sub(chunk.len(), Relaxed);
-                    }
-                    None => return Err(Error::Denied("its token was revoked".into()).into()),
+                self.front.unwritten.fetch_add(chunk.len(), Relaxed);
+                let sender = match credential {
+                    Some(shown) => until_done(|| self.tokens.sender(shown)),
+                    None => Some(Sender::named(LOOPBACK_SENDER).into()),
+                };
+                sender.iter().for_each(|sender| self.persist(&chunk, sender));
+                self.front.unwritten.fetch_sub(chunk.len(), Relaxed);
+                if sender.is_none() {
+                    self.front.metrics.gateway_refusals.add(1);
+                    return Err(Error::Denied("its token was revoked, or has expired".into()).into());
                 }
             }
             Ok(())
@@ -123,22 +137,38 @@ impl Gateway {
     }
 
     /// Returns only once every record has its receipt.
-    fn persist(&self, chunk: &Chunk, token: &str) {
+    fn persist(&self, chunk: &Chunk, sender: &Sender) {
         let mut unsent = Records::of(std::slice::from_ref(chunk));
-        loop {
-            let (mut rest, mut tally) = (unsent, Tally::default());
-            let Some(batch) = tally.batch(&mut rest, token) else { return };
-            match self.outlet.writers().patient.record_batch(batch).wait() {
-                Ok(_) => {
-                    self.count(&tally);
-                    unsent = rest;
-                }
-                Err(cause) => {
-                    may_log().then(|| tracing::error!(%cause, "cannot record syslog messages, and will try again"));
-                    thread::sleep(Duration::from_secs(1));
-                }
+        until_done(|| {
+            loop {
+                let writers = self.outlet.writers(sender.policy.as_deref())?;
+                let (mut rest, mut tally) = (unsent, Tally::under(&writers));
+                let Some(batch) = tally.batch(&mut rest, sender) else { return Ok(()) };
+                writers.patient.record_batch(batch).wait()?;
+                self.count(&tally);
+                unsent = rest;
+            }
+        })
+    }
+}
+
+fn until_done<T>(mut attempt: impl FnMut() -> Result<T>) -> T {
+    loop {
+        match attempt() {
+            Ok(done) => return done,
+            Err(cause) => {
+                may_log().then(|| tracing::error!(%cause, "cannot record syslog messages, and will try again"));
+                thread::sleep(Duration::from_secs(1));
             }
         }
+    }
+}
+
+/// Waits for a time at which the listener has no place left.
+async fn crowded(places: &Semaphore) {
+    sleep(IDLE).await;
+    while places.available_permits() > 0 {
+        sleep(IDLE).await;
     }
 }
 
@@ -150,19 +180,21 @@ struct Connection<Stream> {
     stream: Stream,
     runtime: Handle,
     stop: Stop,
-    /// When reading ends in any case, once a stop was asked for.
+    places: Arc<Semaphore>,
+    /// When reading ends in any case, once it is being closed.
     closes: Option<Instant>,
 }
 
 impl<Stream: Duplex> Read for Connection<Stream> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Connection { stream, runtime, stop, closes } = self;
+        let Connection { stream, runtime, stop, places, closes } = self;
         runtime.block_on(async {
             if closes.is_none() {
                 tokio::select! {
                     biased;
                     () = stop.asked() => {}
                     read = arrived(stream, buffer) => return read,
+                    () = crowded(places) => {}
                 }
                 // Closing our side tells the sender to keep the rest. What it has sent already is still read.
                 drop(timeout_at(Instant::now() + LAST_WORDS[0], stream.shutdown()).await);
@@ -207,7 +239,7 @@ impl ClientCertVerifier for Senders {
         _: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
-        match self.tokens.name(Credential::certificate(certificate)) {
+        match self.tokens.sender(Credential::certificate(certificate)) {
             Ok(Some(_)) => Ok(ClientCertVerified::assertion()),
             _ => Err(CertificateError::ApplicationVerificationFailure.into()),
         }

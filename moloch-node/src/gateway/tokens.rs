@@ -4,29 +4,34 @@
 //! the directory on each request shows a revocation at once.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs::{self, File},
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use moloch_core::{Error, Home, Result, check_name, files, text_file};
+use jiff::Timestamp;
+use moloch_core::{Error, Event, Home, Result, check_name, files, text_file};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::net::tls;
+use crate::{config::Config, net::tls};
 
 /// Lets a scanner for leaked secrets know one.
 const PREFIX: &str = "moloch_";
+/// The attribute that names an event's token. The gateway alone sets it.
+const TOKEN_ATTRIBUTE: &str = "gateway.token";
+/// Each takes the place of one of a sender's own attributes.
+const MAX_FIXED_ATTRIBUTES: usize = 8;
 
-/// The tokens of one home.
+/// The tokens of one home, or of gateways that share them.
 #[derive(Debug)]
 pub struct Tokens {
     directory: PathBuf,
-    /// The name in each file that has been read.
-    names: RwLock<HashMap<Credential, Arc<str>>>,
+    /// What is in each file that has been read.
+    senders: RwLock<HashMap<Credential, Arc<Sender>>>,
 }
 
 /// What is stored of a token.
@@ -39,6 +44,58 @@ pub struct Listed {
     pub kind: String,
     /// When it was made.
     pub created: String,
+    /// The policy that seals its events, in place of the gateway's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// When it ends by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<String>,
+    /// Attributes that each of its events gets, whatever the sender says.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// What a new token is bound to.
+pub struct Terms {
+    pub name: String,
+    pub policy: Option<String>,
+    pub expires: Option<Timestamp>,
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// Whoever showed a token, as their events are to be written.
+#[derive(Clone, Debug)]
+pub(super) struct Sender {
+    pub name: String,
+    pub policy: Option<String>,
+    /// The attributes that the gateway sets, with the token's name among them.
+    pub marks: Vec<(String, String)>,
+    expires: Option<Timestamp>,
+}
+
+impl Sender {
+    pub fn named(name: &str) -> Sender {
+        Sender { name: name.into(), policy: None, marks: vec![(TOKEN_ATTRIBUTE.into(), name.into())], expires: None }
+    }
+
+    fn of(Listed { name, policy, expires, attributes, .. }: Listed) -> Result<Sender> {
+        check_name(&name).map_err(Error::Input)?;
+        if attributes.len() > MAX_FIXED_ATTRIBUTES {
+            return Err(Error::Input(format!("a token sets at most {MAX_FIXED_ATTRIBUTES} attributes")));
+        }
+        let expires = expires.map(|time| time.parse()).transpose();
+        let expires = expires.map_err(|_| Error::Input(format!("the token {name} expires at no valid time")))?;
+        Sender { policy, expires, ..Sender::named(&name) }.marking(attributes)
+    }
+
+    /// The same sender, whose events get these attributes too.
+    pub fn marking(mut self, more: impl IntoIterator<Item = (String, String)>) -> Result<Sender> {
+        self.marks.extend(more);
+        let marked =
+            self.marks.iter().fold(Event::new("marked"), |event, (name, value)| event.attribute(&**name, &**value));
+        marked.check()?;
+        Ok(self)
+    }
 }
 
 /// The hash of what a sender showed. A certificate is no secret, so it must never pass for a bearer token.
@@ -57,38 +114,42 @@ impl Credential {
 
 impl Tokens {
     /// Touches nothing yet.
-    pub fn of(home: &Home) -> Tokens {
-        Tokens { directory: home.path().join("tokens"), names: RwLock::default() }
+    pub fn of(home: &Home, config: &Config) -> Tokens {
+        let directory = home.path().join(config.gateway.tokens.as_deref().unwrap_or(Path::new("tokens")));
+        Tokens { directory, senders: RwLock::default() }
     }
 
     /// Makes a bearer token, which cannot be had again.
-    pub fn new_bearer(&self, name: &str) -> Result<Zeroizing<String>> {
+    pub fn new_bearer(&self, terms: Terms) -> Result<Zeroizing<String>> {
         let token = Zeroizing::new(format!("{PREFIX}{}", hex::encode(moloch_crypto::random::<32>())));
-        self.add(name, "bearer", || Ok(Credential::bearer(token.as_bytes()))).map(|()| token)
+        self.add(terms, "bearer", || Ok(Credential::bearer(token.as_bytes()))).map(|()| token)
     }
 
     /// Makes a client certificate, and writes it and its private key to a new file.
-    pub fn new_certificate(&self, name: &str, file: &Path) -> Result<()> {
-        self.add(name, "certificate", || {
+    pub fn new_certificate(&self, terms: Terms, file: &Path) -> Result<()> {
+        let name = &terms.name.clone();
+        self.add(terms, "certificate", || {
             let (der, pem) = tls::client_certificate(name)?;
             files::create(file, pem.as_bytes(), files::PRIVATE).map(|()| Credential::certificate(&der))
         })
     }
 
-    fn add(&self, name: &str, kind: &str, make: impl FnOnce() -> Result<Credential>) -> Result<()> {
-        check_name(name).map_err(Error::Input)?;
+    fn add(&self, terms: Terms, kind: &str, make: impl FnOnce() -> Result<Credential>) -> Result<()> {
+        let (Terms { name, policy, expires, attributes }, second) = (terms, |time: Timestamp| format!("{time:.0}"));
+        let (created, expires) = (second(Timestamp::now()), expires.map(second));
+        let listed = Listed { name, kind: kind.into(), created, policy, expires, attributes };
+        let text = text_file::write("token", &listed);
+        let name = Sender::of(listed)?.name;
         files::create_directory(&self.directory)?;
         let alone = File::open(&self.directory).and_then(|directory| directory.lock().map(|()| directory));
         let _alone = alone.map_err(Error::io(&self.directory))?;
         if self.list()?.iter().any(|listed| listed.name == name) {
             return Err(Error::Input(format!("there is a token named {name} already: choose another name")));
         }
-        let listed = Listed { name: name.into(), kind: kind.into(), created: format!("{:.0}", jiff::Timestamp::now()) };
-        let text = text_file::write("token", &listed);
         files::create(&self.path(make()?), text.as_bytes(), files::PRIVATE)
     }
 
-    /// Those in force, by name.
+    /// Those that have not been revoked, by name.
     pub fn list(&self) -> Result<Vec<Listed>> {
         let mut all: Vec<Listed> = self.files()?.into_iter().map(|(_, listed)| listed).collect();
         all.sort_by(|one, other| one.name.cmp(&other.name));
@@ -103,18 +164,27 @@ impl Tokens {
         files::sync_directory(&self.directory)
     }
 
-    /// The name of a credential that is in force.
-    pub(super) fn name(&self, credential: Credential) -> Result<Option<Arc<str>>> {
+    /// The holder of a credential that is in force.
+    pub(super) fn sender(&self, credential: Credential) -> Result<Option<Arc<Sender>>> {
         let path = self.path(credential);
         if !path.try_exists().map_err(Error::io(&self.directory))? {
-            return Ok(None);
+            // A shared directory that is not mounted has revoked nothing, and a 401 would make shippers drop records.
+            let had_tokens = !self.senders.read().is_empty();
+            return had_tokens
+                .then(|| fs::metadata(&self.directory))
+                .transpose()
+                .map(|_| None)
+                .map_err(Error::io(&self.directory));
         }
-        if let Some(name) = self.names.read().get(&credential) {
-            return Ok(Some(name.clone()));
-        }
-        let Listed { name, .. } = read(&path)?;
-        check_name(&name).map_err(Error::Input)?;
-        Ok(Some(self.names.write().entry(credential).or_insert(name.into()).clone()))
+        let known = self.senders.read().get(&credential).cloned();
+        let sender = match known {
+            Some(sender) => sender,
+            None => {
+                let sender = Sender::of(read(&path)?)?;
+                self.senders.write().entry(credential).or_insert(sender.into()).clone()
+            }
+        };
+        Ok(sender.expires.is_none_or(|end| Timestamp::now() < end).then_some(sender))
     }
 
     fn path(&self, Credential(hash): Credential) -> PathBuf {

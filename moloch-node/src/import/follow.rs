@@ -1,17 +1,23 @@
 //! Reads a log file as it grows, and ends only when the file has been rotated away or emptied.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     thread,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 const POLL: Duration = Duration::from_millis(100);
 /// This much of what was read last must still be in place, or the file was emptied and has grown again.
 const REMEMBERED_BYTES: usize = 256;
+/// A file's time lags behind the clock by up to this.
+const CLOCK_GRAIN: Duration = Duration::from_millis(50);
+
+/// A file's device and inode.
+#[derive(PartialEq, Eq)]
+pub struct Identity(u64, u64);
 
 /// One file of a rotating log.
 pub struct Followed {
@@ -39,6 +45,38 @@ impl Followed {
                 }
             }
         }
+    }
+
+    /// Whether this is the same file, whatever their names are now.
+    pub fn is(&self, other: &Identity) -> bool {
+        self.identity().is_ok_and(|own| own == *other)
+    }
+
+    /// What tells its file from every other.
+    pub fn identity(&self) -> io::Result<Identity> {
+        self.file.metadata().map(|own| Identity(own.dev(), own.ino()))
+    }
+
+    /// The log's rotated files that were written to since a time, oldest first: `auth.log.1`, `auth.log-20260301`.
+    /// Compressed ones are left out, since they may be half written.
+    pub fn rotated_since(&self, since: SystemTime) -> io::Result<Vec<PathBuf>> {
+        let (name, own) = (self.path.file_name().unwrap_or_default().as_encoded_bytes(), self.identity()?);
+        let directory = self.path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        let is_number =
+            |suffix: &[u8]| suffix.len() > 1 && suffix.iter().all(|it| it.is_ascii_digit() || b".-_".contains(it));
+        let mut rotated = Vec::new();
+        for entry in fs::read_dir(directory)? {
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().strip_prefix(name).is_some_and(is_number)
+                && let Ok(file) = entry.metadata()
+                && file.modified()? + CLOCK_GRAIN >= since
+                && Identity(file.dev(), file.ino()) != own
+            {
+                rotated.push((file.modified()?, entry.path()));
+            }
+        }
+        rotated.sort();
+        Ok(rotated.into_iter().map(|(_, path)| path).collect())
     }
 
     fn was_emptied(&self) -> io::Result<bool> {

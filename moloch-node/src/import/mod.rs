@@ -1,6 +1,6 @@
 //! Writes a log's records to the chain exactly once, however often the log is imported, and however it has grown.
 //!
-//! A log is known by its content. Its first record names a family of streams, and each bundle's cursor holds the number
+//! A log is known by its content, within a scope. Its first record names a family of streams, and each bundle's cursor holds the number
 //! of records so far and a keyed hash of them all. An import passes over the records up to the last cursor that
 //! matches. It continues that stream if the cursor was its last, and otherwise starts the next of the family.
 
@@ -10,7 +10,7 @@ pub mod follow;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use cursor::{Cursors, Reached};
-use moloch_core::{Batch, Error, Pending, Refusal, Result, Stream, Writer};
+use moloch_core::{Batch, Error, Fields, Pending, Refusal, Result, Stream, Writer};
 use rayon::prelude::*;
 
 use crate::formats::{Chunk, Format};
@@ -73,6 +73,7 @@ enum Stage {
 pub struct Importer<'a> {
     writer: &'a Writer,
     format: Format,
+    scope: &'a [u8],
     family: Option<[u8; 32]>,
     stage: Stage,
     reached: Reached,
@@ -84,12 +85,19 @@ pub struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     /// Starts an import. `on_unparsed` is told the line and the problem of each unparsed record that is new.
-    pub fn new(writer: &'a Writer, format: Format, on_unparsed: &'a dyn Fn(u64, &str)) -> Importer<'a> {
+    /// It knows of earlier imports in the same `scope`, which is empty for files.
+    pub fn new(
+        writer: &'a Writer,
+        format: Format,
+        scope: &'a [u8],
+        on_unparsed: &'a dyn Fn(u64, &str),
+    ) -> Importer<'a> {
         let (reached, (waiting, in_flight, counts)) =
             (Reached::start(&writer.private_hashes("import cursor")), Default::default());
         Importer {
             writer,
             format,
+            scope,
             family: None,
             stage: Stage::Starting,
             reached,
@@ -133,8 +141,13 @@ impl<'a> Importer<'a> {
 
     fn start(&mut self) -> Result<()> {
         let first = &self.waiting[0];
-        let family =
-            *self.family.get_or_insert_with(|| blake3::hash(first.chunk.record(first.records.start).bytes).into());
+        let family = *self.family.get_or_insert_with(|| {
+            let record = first.chunk.record(first.records.start).bytes;
+            match self.scope {
+                [] => blake3::hash(record).into(),
+                scope => blake3::keyed_hash(blake3::hash(scope).as_bytes(), record).into(),
+            }
+        });
         let cursors = Cursors::load(self.writer, &family, &self.reached)?;
         self.stage = Stage::Matching { cursors, matched: self.reached.clone().into(), held: Vec::new() };
         Ok(())
@@ -172,11 +185,11 @@ impl<'a> Importer<'a> {
     fn send(&mut self) {
         let Stage::Writing(stream) = &mut self.stage else { return };
         let pieces: Vec<Piece> = self.waiting.drain(..self.waiting.len().min(rayon::current_num_threads())).collect();
-        let format = self.format;
+        let (format, public) = (self.format, self.writer.public_fields());
         let mapped: Vec<Vec<Mapped>> = if let [lone] = &pieces[..] {
-            vec![lone.map(format)]
+            vec![lone.map(format, public)]
         } else {
-            pieces.par_iter().map(|piece| piece.map(format)).collect()
+            pieces.par_iter().map(|piece| piece.map(format, public)).collect()
         };
         for Mapped { piece, batch, problems } in mapped.into_iter().flatten() {
             let before = self.reached.clone();
@@ -214,7 +227,7 @@ impl<'a> Importer<'a> {
 }
 
 impl Piece {
-    fn map(&self, format: Format) -> Vec<Mapped> {
+    fn map(&self, format: Format, public: Fields) -> Vec<Mapped> {
         // A record that may still grow gets a cursor before it, so that only it is imported again if it does.
         let unfinished = match self.chunk.record(self.records.end - 1).terminated {
             true => 0,
@@ -231,7 +244,7 @@ impl Piece {
                     problems: Vec::new(),
                 });
             }
-            let (last, mapped) = (all.last_mut().expect("one was just added"), self.chunk.map(at));
+            let (last, mapped) = (all.last_mut().expect("one was just added"), self.chunk.map(at, public));
             last.batch.push(&mapped.event).expect("a mapped event is within the limits");
             last.problems.extend(mapped.problem.map(|problem| (self.chunk.record(at).line, problem)));
             last.piece.records.end = at + 1;

@@ -23,6 +23,7 @@ pub(crate) struct Metrics {
     pub queries: Counter,
     pub gateway_events: Counter,
     pub gateway_unparsed: Counter,
+    pub gateway_refusals: Counter,
 }
 
 /// The text of `/metrics`, as it is put together.
@@ -40,9 +41,9 @@ impl Counter {
 
 impl Default for Metrics {
     fn default() -> Metrics {
-        let [bundles, queries, gateway_events, gateway_unparsed] = Default::default();
+        let [bundles, queries, gateway_events, gateway_unparsed, gateway_refusals] = Default::default();
         let responses = std::iter::repeat_with(Counter::default).take(1000).collect();
-        Metrics { responses, bundles, queries, gateway_events, gateway_unparsed }
+        Metrics { responses, bundles, queries, gateway_events, gateway_unparsed, gateway_refusals }
     }
 }
 
@@ -71,6 +72,11 @@ impl Front {
         text.gauge("request_bytes", "Memory held for requests and answers.", self.budget.used_bytes());
         text.counter("gateway_events_total", "Events that the gateway has recorded.", &metrics.gateway_events);
         text.counter("gateway_unparsed_total", "Those of them that were unparsed.", &metrics.gateway_unparsed);
+        text.counter(
+            "gateway_refusals_total",
+            "Shippers' requests and connections that were refused.",
+            &metrics.gateway_refusals,
+        );
         Ok(text)
     }
 }

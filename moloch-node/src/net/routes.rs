@@ -94,6 +94,14 @@ impl<State: Clone + Send + Sync + 'static> Routes<State> {
         Routes { router: self.router.route(operation.path, method), ..self }
     }
 
+    /// Docker's Splunk driver starts no container until `OPTIONS` gives 200.
+    pub fn answering_options(self, path: &str) -> Routes<State> {
+        Routes {
+            router: self.router.route(path, routing::options(async || [(header::ALLOW, "POST, OPTIONS")])),
+            ..self
+        }
+    }
+
     pub fn with_state(self, state: State) -> Routes {
         Routes { router: self.router.with_state(state), operations: self.operations }
     }

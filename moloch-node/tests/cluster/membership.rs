@@ -117,7 +117,7 @@ fn a_replica_serves_queries_audits_and_writes_until_its_key_is_revoked() {
     trial.client.ok(&format!("connect {}", trial.nodes[0].url));
     trial.client.ok("admin revoke-key mirror");
     eventually(|| replica.log().contains("may not list this node's key"));
-    trial.client.ok("append --type afterwards --resource not-for-the-replica");
+    trial.client.ok("append --type not-for-the-replica");
     eventually(|| trial.nodes.iter().all(|node| holds(node, "not-for-the-replica")));
     assert!(!holds(&replica, "not-for-the-replica"));
 }

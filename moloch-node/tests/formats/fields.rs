@@ -227,7 +227,8 @@ fn a_moloch_line_gives_its_own_metadata_unless_that_would_lose_something() {
         (&long, long.as_bytes()),
     ];
     for (line, metadata) in cases {
-        assert_eq!((&*read(line)[0].metadata, &read(line)[0].problem), (metadata, &None), "{line}");
+        let seen = read_with(line, &Options { format: Some(Format::Moloch), ..options() });
+        assert_eq!((&*seen[0].metadata, &seen[0].problem), (metadata, &None), "{line}");
     }
     for member in ["time", "outcome", "attributes", "metadata_base64"] {
         let problem = read(format!(r#"{{"type":"a","{member}":"secret!"}}"#)).remove(0).problem.unwrap();

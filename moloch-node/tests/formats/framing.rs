@@ -123,7 +123,7 @@ fn a_list_gives_each_element_exactly_with_its_line() {
 #[test]
 fn a_record_with_a_member_named_like_a_list_stays_whole() {
     for line in [r#"{"items":[{"type":"book"}],"type":"order"}"#, r#"{"items":[],"type":"order"}"#] {
-        assert_eq!(texts(&read(line)), [line]);
+        assert_eq!(texts(&read_with(line, &Options { format: Some(Format::Moloch), ..options() })), [line]);
     }
 }
 
@@ -149,7 +149,7 @@ fn truncated_gzip_gives_what_was_read_and_then_an_error() {
 
 #[test]
 fn a_record_past_the_limit_is_kept_in_parts() {
-    let record = |len: usize| format!(r#"{{"type":"big","x":"{}"}}"#, "a".repeat(len - 21));
+    let record = |len: usize| format!(r#"{{"type":"big","metadata":"{}"}}"#, "a".repeat(len - 28));
     assert_eq!(kinds(&read(record(MAX_METADATA_BYTES) + "\n")), ["big"]);
     let long = record(MAX_METADATA_BYTES + 1);
     for log in [format!("{long}\n{TRAIL}\n"), format!("{{\"Records\":[{long},{TRAIL}]}}")] {
@@ -200,7 +200,7 @@ fn a_pipe_is_not_read_while_records_are_in_hand() {
     }
     for first in [format!("{TRAIL}\n"), format!("{SSH}\n"), format!("[{TRAIL}"), AUDITD.to_owned()] {
         let mut splitter = Splitter::open(first.as_bytes().chain(Stalled), &options()).unwrap();
-        assert!(splitter.next_chunk().unwrap().unwrap().map(0).problem.is_none());
+        assert!(splitter.next_chunk().unwrap().unwrap().map(0, Fields::default()).problem.is_none());
     }
 }
 
@@ -210,7 +210,7 @@ fn chunks_are_bounded_and_map_on_other_threads() {
     let mut splitter = Splitter::open(log.as_bytes(), &options()).unwrap();
     let chunks: Vec<Chunk> = std::iter::from_fn(|| splitter.next_chunk().unwrap()).collect();
     assert_eq!((chunks.iter().map(Chunk::len).sum(), chunks.iter().map(Chunk::len).max()), (5000, Some(1024)));
-    assert!(std::thread::spawn(move || chunks[1].map(0).event.kind == "a").join().unwrap());
+    assert!(std::thread::spawn(move || chunks[1].map(0, Fields::default()).event.kind == "a").join().unwrap());
 }
 
 #[test]
@@ -227,7 +227,7 @@ fn a_syslog_stream_may_use_either_framing() {
     let long = format!("<13>{}", "x".repeat(MAX_STREAM_MESSAGE_BYTES));
     let stream = format!("{} {counted}{plain}\r\n{} {long}{plain}\n90 <13>cut", counted.len(), long.len());
     let seen = drain(Splitter::syslog_stream(Trickle(stream.as_bytes(), Random(3), 999), &options())).0;
-    assert_eq!(kinds(&seen), ["app.message", "sshd.login", "unparsed", "unparsed", "sshd.login", "unparsed"]);
+    assert_eq!(kinds(&seen), ["syslog.message", "sshd.login", "unparsed", "unparsed", "sshd.login", "unparsed"]);
     assert_eq!((&texts(&seen)[..2], seen[5].terminated), (&[counted, &plain][..], false));
 }
 

@@ -29,7 +29,7 @@ fn the_microsoft_365_export_is_read_from_its_audit_data() {
     let row = r#"1,3/1/2026 9:30:00 AM,"{""CreationTime"":""2026-03-01T09:30:00"",""Operation"":""Send"",""UserId"":""ana""}""#;
     let seen = read(format!("RecordId,CreationDate,AuditData\n{row}\n"));
     assert_eq!((&*seen[0].fields, &*seen[0].time), ("Send|ana||unknown|", "2026-03-01T09:30:00Z"));
-    assert_eq!(seen[0].metadata, row.as_bytes());
+    assert_eq!(seen[0].metadata, format!("RecordId,CreationDate,AuditData\n{row}").as_bytes());
 }
 
 #[test]

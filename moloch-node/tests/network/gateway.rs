@@ -194,3 +194,43 @@ fn a_gateway_alone_answers_503_while_it_cannot_write() {
     assert_eq!(numbers(&site), Vec::from_iter(0..1000));
     assert_eq!(site.json("query --limit 1")[0]["writer"], "edge");
 }
+
+#[test]
+fn no_parameter_is_ignored_and_each_refusal_is_counted() {
+    let shipping = Shipping::with("");
+    assert_eq!(shipping.server.metric("gateway_refusals_total"), 0);
+    shipping.post("/v1/events?policy=all_encrypted", &[], numbered(0..1)).is(400, "token new --policy");
+    for path in ["/v1/events?zoen=UTC", "/v1/logs?zone=UTC", "/services/collector?x=1"] {
+        shipping.post(path, &[], numbered(0..1)).is(400, "parameter");
+    }
+    shipping.server.post("/v1/events", &[], numbered(0..1)).is(401, "token");
+    assert_eq!((shipping.server.metric("gateway_refusals_total"), shipping.site.count("")), (5, 0));
+
+    shipping.post("/services/collector/raw?host=web&index=main", &[], numbered(0..1)).is(200, "");
+    assert_eq!(shipping.site.count("--attr hec.host=web --attr hec.index=main"), 1);
+    answer(agent().options(format!("{}/services/collector/event/1.0", shipping.server.url)).call()).is(200, "");
+}
+
+#[test]
+fn a_token_binds_its_policy_attributes_and_end_on_every_gateway_that_shares_it() {
+    let site = Site::with_chain();
+    let (node, edge) = (site.serve("node --gateway"), site.enrol("edge", "writer"));
+    edge.connect(&site, &node.url);
+    edge.write("moloch.toml", format!("[gateway]\ntokens = '{}'", site.path("tokens")));
+    let gateway = edge.serve("gateway");
+    let post = |server: &Server, token: &str| {
+        let forged = r#"{"type":"pay","attributes":{"tenant":"other"}}"#;
+        server.post("/v1/events", &[("authorization", &format!("Bearer {}", token.trim()))], forged).status
+    };
+    let token = site.ok("token new acme --policy all_encrypted --set tenant=acme --expires 90d");
+    assert_eq!([post(&node, &token), post(&gateway, &token), post(&gateway, &token)], [200; 3]);
+    assert_eq!([site.count("--attr tenant=acme"), site.count("--attr tenant=other")], [3, 0]);
+    assert!(site.chain().client().unwrap().sync().unwrap().header.sealed.contains(moloch_core::Field::Type));
+
+    site.ok("token revoke acme");
+    assert_eq!([post(&node, &token), post(&gateway, &token)], [401; 2]);
+    let brief = site.ok("token new brief --expires 1s");
+    eventually(|| post(&gateway, &brief) == 401);
+    site.fails("token new a --policy none", 2, "none");
+    site.fails("token new a --set gateway.token=b", 2, "gateway.token");
+}

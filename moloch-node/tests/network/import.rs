@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::harness::{Process, Site, eventually, numbered, numbers};
+use crate::harness::{Process, Site, eventually, numbered, numbers, succeed};
 
 /// The counts `imported` and `already` of importing these contents.
 fn import(site: &Site, contents: &str) -> (u64, u64) {
@@ -90,12 +90,13 @@ fn nothing_is_written_if_any_named_file_is_no_log_or_in_a_dry_run() {
 #[test]
 fn a_killed_import_adds_only_the_rest() {
     let (site, log) = (Site::with_chain(), numbered(0..3000));
-    let mut piped = Process(site.command("import -").stdin(Stdio::piped()).spawn().unwrap());
+    let mut piped = Process(site.command("import - --stream app").stdin(Stdio::piped()).spawn().unwrap());
     piped.0.stdin.as_mut().unwrap().write_all(&log.as_bytes()[..log.len() / 2]).unwrap();
     eventually(|| site.count("") > 0);
     drop(piped);
-    let (imported, already) = import(&site, &log);
-    assert!(imported > 0 && already > 0);
+    site.write("log", &log);
+    let counts = site.json("import log --stream app").remove(0);
+    assert!(counts["imported"] != 0 && counts["already"] != 0);
     assert_eq!(numbers(&site), Vec::from_iter(0..3000));
 }
 
@@ -124,6 +125,76 @@ fn following_survives_rotation_and_truncation_and_holds_back_half_a_line() {
     following.end("TERM");
     assert_eq!(site.json("import log.1 log")[0]["imported"], 0);
     assert_eq!(numbers(&site), Vec::from_iter(0..9));
+}
+
+#[test]
+fn a_pipe_is_recorded_each_time_unless_its_stream_is_named_and_a_file_can_be_redone() {
+    let site = Site::with_chain();
+    site.write("log", "Mar  1 09:30:00 web cron[7]: step\n");
+    let pipe = |line| succeed(site.command(line).stdin(File::open(site.path("log")).unwrap()));
+    ["import -", "import -", "import - --stream a", "import - --stream a"]
+        .into_iter()
+        .for_each(|line| drop(pipe(line)));
+    assert_eq!(site.count(""), 3);
+    site.ok("import log --year 2026");
+    site.fails("import log --year 2026 --zone +01:00", 0, "--again");
+    site.ok("import log --year 2026 --zone +01:00 --again");
+    assert_eq!((site.count(""), &site.json("query")[4]["time"]), (5, &json!("2026-03-01T08:30:00Z")));
+}
+
+#[test]
+fn following_finds_what_was_rotated_away_between_two_looks() {
+    let site = Site::with_chain();
+    site.write("log", numbered(0..2));
+    let following = Process(site.command("import log --follow").stdout(Stdio::null()).spawn().unwrap());
+    let unseen = |change: &dyn Fn(), count| {
+        following.signal("STOP");
+        change();
+        following.signal("CONT");
+        eventually(|| site.count("") == count);
+    };
+    eventually(|| site.count("") == 2);
+    let copy_and_truncate = || {
+        site.write("log.1", numbered(0..4));
+        site.write("log", numbered(4..5));
+    };
+    unseen(&copy_and_truncate, 5);
+    let rename_twice = || {
+        fs::rename(site.path("log"), site.path("log.2")).unwrap();
+        site.write("log.1", numbered(5..7));
+        site.write("log", numbered(7..8));
+    };
+    unseen(&rename_twice, 8);
+    assert_eq!(numbers(&site), Vec::from_iter(0..8));
+}
+
+#[test]
+fn a_followed_directory_gives_each_new_file() {
+    let site = Site::with_chain();
+    fs::create_dir_all(site.path("trail/day")).unwrap();
+    site.write("trail/a", numbered(0..2));
+    let _following = Process(site.command("import trail --follow").stdout(Stdio::null()).spawn().unwrap());
+    eventually(|| site.count("") == 2);
+    site.write("trail/day/b", numbered(2..5));
+    eventually(|| site.count("") == 5);
+    assert_eq!(numbers(&site), Vec::from_iter(0..5));
+}
+
+#[test]
+fn a_first_default_policy_is_told_how_to_seal_its_resource() {
+    let site = Site::with_chain();
+    let first = "name = 'default'\npublic = ['time', 'type', 'resource', 'outcome']\nwriters = ['*']
+        [[compartment]]\nfields = FIELDS\nreaders = ['*']";
+    let sealed = moloch_core::Policy::built_in_named("public_resource").unwrap().compartments.remove(0).fields;
+    site.write("first.toml", first.replace("FIELDS", &json!(sealed).to_string()));
+    site.ok("admin set-policy first.toml --yes");
+    let line = |n| format!("type=PATH msg=audit(1772357400.000:{n}): name=\"/home/bo\"\n");
+    import(&site, &line(1));
+    site.fails("status", 0, "admin set-policy --built-in default");
+    site.ok("admin set-policy --built-in default");
+    import(&site, &line(2));
+    assert_eq!([site.count("--resource /home/user"), site.count("--resource /home/bo")], [1, 1]);
+    assert!(!site.ok("status --json").contains("--built-in"));
 }
 
 #[test]

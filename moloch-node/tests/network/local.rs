@@ -89,7 +89,10 @@ fn a_filter_that_the_keys_cannot_test_is_not_answered_in_silence() {
     site.fails("admin erase --actor ana --reason asked --yes", 3, "cannot test");
     assert_eq!((site.count("--actor ana --partial"), site.count("--actor ana --key reader.key")), (0, 1));
     let event = site.json("show 2").remove(0);
-    assert_eq!((&event["actor"], &event["sealed"]), (&json!(null), &json!(["actor", "metadata", "attributes"])));
+    assert_eq!(
+        (&event["actor"], &event["sealed"]),
+        (&json!(null), &json!(["actor", "resource", "metadata", "attributes"]))
+    );
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn commands_at_once_on_one_home_all_succeed() {
 #[test]
 fn a_changed_proof_or_event_or_an_older_chain_fails_with_status_1() {
     let site = Site::with_chain();
-    site.ok("append --type first --resource needle --receipt receipt");
+    site.ok("append --type needle --receipt receipt");
     site.ok("backup old");
     site.ok("append --type second");
     site.write("kept", site.ok("checkpoint"));

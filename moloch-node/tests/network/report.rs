@@ -24,7 +24,8 @@ fn a_report_counts_its_period_and_shows_a_sealed_value_only_if_told_to() {
     let period = "report --since 2026-01-01 --until 2026-04-01 -o report.html";
     assert_eq!(site.json(&format!("{period} --reveal time"))[0]["events"], 3);
     let page = read(site.path("report.html"));
-    assert!(page.contains("The audit passed") && page.contains("&lt;script&gt;") && page.contains("door"), "{page}");
+    assert!(page.contains("The audit passed") && page.contains("&lt;script&gt;") && !page.contains("door"), "{page}");
+    assert!(site.ok("report --reveal resource").contains("door"));
     assert!(!page.contains(">early<") && !page.contains(">late<") && !page.contains("secret-"), "{page}");
 
     let whole = site.ok("report");

@@ -59,3 +59,16 @@ fn tls_takes_a_tokens_certificate_until_it_is_revoked() {
     assert!(is_shut_out(stream) && is_shut_out(secure(&site, &server.syslog[0], Some("web.pem"))));
     assert_eq!(site.count(""), 1);
 }
+
+#[test]
+fn idle_connections_make_way_when_every_place_is_taken() {
+    let site = Site::with_chain();
+    let server = site.serve("node --gateway --syslog 127.0.0.1:0");
+    let _idle: Vec<_> = (0..200).map(|_| send(&server.syslog[0], "")).collect();
+    eventually(|| {
+        let mut sender = std::net::TcpStream::connect(address(&server.syslog[0])).unwrap();
+        drop(writeln!(sender, "{}", message("ana")));
+        site.count("--actor ana") > 0
+    });
+    assert!(server.metric("gateway_refusals_total") > 0);
+}

@@ -74,7 +74,7 @@ fn the_chain_does_what_a_plain_model_does() {
 impl Run {
     fn new(seed: u64, outcomes: BTreeMap<String, usize>) -> Run {
         let fixture = Fixture::with(&Default::default(), Limits { entries: 30, bundles: 5 });
-        fixture.enable("all_public");
+        ["all_public", "public_resource"].into_iter().for_each(|policy| fixture.enable(policy));
         let founders = [Role::Admin, Role::Validator, Role::Writer, Role::Reader].map(|role| fixture.key(role));
         let keys = founders.into_iter().chain(["ann", "bob"].map(|name| fixture.add_key(name, Role::Custodian)));
         let mut rules = Rules { keys: keys.map(|key| (key, true)).collect(), quorum: 1, ..Rules::default() };

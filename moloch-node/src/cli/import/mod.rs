@@ -4,7 +4,7 @@ mod preview;
 mod sources;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     path::PathBuf,
     sync::{
         Arc,
@@ -52,6 +52,12 @@ pub struct Import {
     /// Go on importing as the files grow and rotate, until interrupted
     #[arg(short, long, conflicts_with = "dry_run")]
     follow: bool,
+    /// Record it although the chain has, or had, this log
+    #[arg(long, conflicts_with = "stream")]
+    again: bool,
+    /// Know the input as this stream's, and add only what is new to it. Otherwise a pipe is recorded each time
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    stream: Option<String>,
     /// Where a field is in other JSON or CSV; repeatable
     #[arg(long = "map", value_name = "FIELD=SOURCE")]
     map: Vec<String>,
@@ -68,8 +74,8 @@ pub struct Import {
 
 /// What the thread that reads a source tells the one that writes it.
 enum Read {
-    /// A file starts. Under `--follow` each rotation starts another.
-    Start(Format),
+    /// A file of this name starts. Under `--follow` each rotation starts another.
+    Start(Format, String),
     Chunk(Chunk),
     /// A file ends. Its splitter knows what was assumed, once every chunk has been mapped.
     End(Option<Box<Splitter<'static>>>, Result<()>),
@@ -93,7 +99,15 @@ impl Import {
         }
         let bar = (!self.follow).then(|| sources::progress(&sources));
         let (stop, mut counts, mut failures) = (Arc::new(AtomicBool::new(false)), Counts::default(), Vec::new());
-        let import = |source| write(&writer, source, bar.clone(), &stop, self.follow);
+        let import = |source: Source| {
+            let scope = match &self.stream {
+                Some(name) => name.clone().into_bytes(),
+                // A pipe has no history: the same line sent twice is two events.
+                None if self.again || matches!(source, Source::Pipe { .. }) => moloch_crypto::random::<32>().into(),
+                None => Vec::new(),
+            };
+            write(&writer, source, &scope, bar.clone(), &stop, self.follow)
+        };
         let mut note = |(more, outcome): (Counts, Result<()>)| {
             counts += more;
             // One file that is cut short does not keep the others out.
@@ -124,6 +138,13 @@ impl Import {
             indicatif::HumanCount(already)
         );
         context.print(json!({"imported": imported, "already": already, "unparsed": unparsed}), text)?;
+        let is_told_how =
+            self.format.is_some() || options.mapping.is_some() || options.zone.is_some() || self.year.is_some();
+        if already > 0 && (is_told_how || self.policy.is_some()) {
+            output::say(
+                "note: the options changed nothing in what the chain had. If that is wrong, erase it and import with --again",
+            );
+        }
         let strict = (self.strict && unparsed > 0)
             .then(|| Error::Input(format!("{} could not be mapped", count(unparsed, "record"))));
         let last = failures.pop().or(strict);
@@ -136,25 +157,29 @@ impl Import {
 fn write(
     writer: &Writer,
     source: Source,
+    scope: &[u8],
     bar: Option<indicatif::ProgressBar>,
     stop: &AtomicBool,
     follow: bool,
 ) -> (Counts, Result<()>) {
-    let (name, (sender, receiver)) = (source.name(), mpsc::sync_channel(2));
+    let (name, (sender, receiver)) = (RefCell::new(source.name()), mpsc::sync_channel(2));
     thread::spawn(move || source.read(bar, |read| sender.send(read).is_ok()));
     let reported = Cell::new(0);
-    let on_unparsed = |line, problem: &str| match reported.replace(reported.get() + 1) {
-        ..REPORTED => output::say(format_args!("warning: {name}:{line}: kept as unparsed: {problem}")),
-        REPORTED => output::say(format_args!("warning: {name}: more are unparsed: see `moloch query --type unparsed`")),
+    let on_unparsed = |line, problem: &str| match (reported.replace(reported.get() + 1), name.borrow()) {
+        (..REPORTED, name) => output::say(format_args!("warning: {name}:{line}: kept as unparsed: {problem}")),
+        (REPORTED, name) => {
+            output::say(format_args!("warning: {name}: more are unparsed: see `moloch query --type unparsed`"))
+        }
         _ => {}
     };
     let (mut counts, mut import, mut next) = (Counts::default(), None::<Importer<'_>>, None);
     let mut run = || loop {
         match (next.take().map_or_else(|| receiver.recv_timeout(IDLE), Ok), &mut import) {
             (_, import) if stop.load(Relaxed) => return import.as_mut().map_or(Ok(()), Importer::flush),
-            (Ok(Read::Start(format)), import) => {
+            (Ok(Read::Start(format, file)), import) => {
+                name.replace(file);
                 counts += import
-                    .replace(Importer::new(writer, format, &on_unparsed))
+                    .replace(Importer::new(writer, format, scope, &on_unparsed))
                     .map(|done| done.counts())
                     .unwrap_or_default();
             }
@@ -167,7 +192,7 @@ fn write(
             }
             (Ok(Read::End(splitter, outcome)), import) => {
                 import.as_mut().map_or(Ok(()), Importer::flush)?;
-                tell_assumptions(&name, splitter.as_deref());
+                tell_assumptions(&name.borrow(), splitter.as_deref());
                 outcome?;
             }
             (Err(RecvTimeoutError::Timeout), Some(import)) if follow => import.flush()?,

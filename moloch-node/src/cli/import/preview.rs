@@ -19,12 +19,12 @@ pub fn show(context: &Context, sources: Vec<Source>, policy: Option<&str>) -> Re
     for source in sources {
         let (name, before, mut format) = (source.name(), records, String::new());
         let mut take = |read| match read {
-            Read::Start(recognised) => {
+            Read::Start(recognised, _) => {
                 format = recognised.to_string();
                 Ok(())
             }
             Read::Chunk(chunk) => (0..chunk.len()).try_for_each(|at| {
-                let (mapped, line) = (chunk.map(at), chunk.record(at).line);
+                let (mapped, line) = (chunk.map(at, public), chunk.record(at).line);
                 (records, unparsed) = (records + 1, unparsed + u64::from(mapped.problem.is_some()));
                 if let Some(problem) = mapped.problem.filter(|_| unparsed <= super::REPORTED) {
                     output::say(format_args!("warning: {name}:{line}: would be kept as unparsed: {problem}"));

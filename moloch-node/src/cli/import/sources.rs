@@ -1,9 +1,12 @@
 //! The files, directories and pipes that an import names.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io,
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, SystemTime},
 };
 
 use indicatif::ProgressBar;
@@ -12,9 +15,12 @@ use moloch_core::{Error, Result, Time};
 use super::Read;
 use crate::{
     cli::output,
-    formats::{FormatError, Options, Splitter},
+    formats::{Format, FormatError, Options, Splitter},
     import::follow::Followed,
 };
+
+/// How often a followed directory is listed. A file is taken once it has not changed between two listings.
+const LIST_EVERY: Duration = Duration::from_secs(1);
 
 /// A log, which was recognised as one.
 pub enum Source {
@@ -25,6 +31,11 @@ pub enum Source {
         options: Options,
     },
     Followed {
+        path: PathBuf,
+        options: Options,
+    },
+    /// A directory that gains files.
+    Watched {
         path: PathBuf,
         options: Options,
     },
@@ -53,7 +64,7 @@ pub fn find(paths: &[PathBuf], options: &Options, follow: bool) -> Result<Vec<So
             _ if path == Path::new("-") => sources.push(pipe(Box::new(io::stdin()))?),
             Err(cause) => return Err(in_file(&name)(&cause)),
             Ok(kind) if kind.is_dir() && follow => {
-                return Err(in_file(&name)(&"--follow takes files, not a directory"));
+                sources.push(Source::Watched { path: path.clone(), options: options.clone() })
             }
             Ok(kind) if kind.is_dir() => sources.extend(in_directory(path, options)?),
             Ok(kind) if !kind.is_file() => {
@@ -83,23 +94,38 @@ pub fn progress(sources: &[Source]) -> ProgressBar {
 }
 
 fn in_directory(directory: &Path, options: &Options) -> Result<Vec<Source>> {
-    let (mut sources, mut skipped) = (Vec::new(), 0);
+    let files = files_in(directory)?;
+    let sources = files.iter().filter_map(|(path, _)| if_log(path, options).transpose()).collect::<Result<Vec<_>>>()?;
+    if sources.is_empty() && !files.is_empty() {
+        return Err(Error::Input(format!("{}: no file in it is a log", directory.display())));
+    }
+    Ok(sources)
+}
+
+/// A file's length, and when it was last written.
+type State = (u64, Option<SystemTime>);
+
+fn files_in(directory: &Path) -> Result<Vec<(PathBuf, State)>> {
+    let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(directory).follow_links(true).sort_by_file_name() {
         let entry = entry.map_err(|cause| Error::Input(cause.to_string()))?;
-        match entry.file_type().is_file().then(|| Source::file(entry.path(), options)).transpose()? {
-            None => {}
-            Some(Ok(source)) => sources.push(source),
-            Some(Err(why @ (FormatError::NotALog { .. } | FormatError::CloudTrailDigest))) => {
-                skipped += 1;
-                output::say(format_args!("warning: {}: passed over: {why}", entry.path().display()));
-            }
-            Some(Err(why)) => return Err(in_file(&entry.path().display().to_string())(&why)),
+        // A download's temporary file may be gone already.
+        if let Some(file) = entry.metadata().ok().filter(|file| file.is_file()) {
+            files.push((entry.into_path(), (file.len(), file.modified().ok())));
         }
     }
-    if sources.is_empty() && skipped > 0 {
-        Err(Error::Input(format!("{}: no file in it is a log", directory.display())))
-    } else {
-        Ok(sources)
+    Ok(files)
+}
+
+/// A file that the user did not name, unless it is no log.
+fn if_log(path: &Path, options: &Options) -> Result<Option<Source>> {
+    match Source::file(path, options)? {
+        Ok(source) => Ok(Some(source)),
+        Err(why @ (FormatError::NotALog { .. } | FormatError::CloudTrailDigest)) => {
+            output::say(format_args!("warning: {}: passed over: {why}", path.display()));
+            Ok(None)
+        }
+        Err(why) => Err(in_file(&path.display().to_string())(&why)),
     }
 }
 
@@ -110,55 +136,114 @@ impl Source {
         let written =
             metadata.modified().ok().and_then(|time| Time::try_from(jiff::Timestamp::try_from(time).ok()?).ok());
         let options = Options { written, ..options.clone() };
-        Ok(Splitter::open(file, &options).map(|_| Source::File {
-            path: path.to_owned(),
-            bytes: metadata.len(),
-            options,
+        Ok(Splitter::open(file, &options).map(|splitter| {
+            let needs_year = splitter.format() == Format::Syslog && options.year.is_none();
+            let found_year = needs_year.then(|| splitter.first_year()).flatten();
+            Source::File { path: path.to_owned(), bytes: metadata.len(), options: Options { found_year, ..options } }
         }))
     }
 
     pub fn name(&self) -> String {
         match self {
-            Source::File { path, .. } | Source::Followed { path, .. } => path.display().to_string(),
+            Source::File { path, .. } | Source::Followed { path, .. } | Source::Watched { path, .. } => {
+                path.display().to_string()
+            }
             Source::Pipe { name, .. } => name.clone(),
         }
     }
 
     /// Tells `take` all that is in it, for as long as that returns true.
     pub(super) fn read(self, bar: Option<ProgressBar>, mut take: impl FnMut(Read) -> bool) {
-        let (name, bar) = (self.name(), bar.unwrap_or_else(ProgressBar::hidden));
-        let open = |input: io::Result<Box<dyn io::Read + Send>>, options: &Options| {
-            Splitter::open(input.map_err(|cause| in_file(&name)(&cause))?, options).map_err(|why| in_file(&name)(&why))
-        };
-        let mut split = |splitter: Result<Splitter<'static>>| match splitter {
-            Err(error) => take(Read::End(None, Err(error))),
-            Ok(mut splitter) => {
-                let mut goes_on = take(Read::Start(splitter.format()));
-                while goes_on {
-                    match splitter.next_chunk() {
-                        Ok(Some(chunk)) => {
-                            bar.tick();
-                            goes_on = take(Read::Chunk(chunk));
-                        }
-                        end => {
-                            return take(Read::End(
-                                Some(splitter.into()),
-                                end.map(drop).map_err(|why| in_file(&name)(&why)),
-                            ));
-                        }
-                    }
-                }
-                false
-            }
-        };
-        match self {
-            Source::Pipe { splitter, .. } => _ = split(Ok(*splitter)),
+        let mut teller = Teller { bar: bar.unwrap_or_else(ProgressBar::hidden), take: &mut take };
+        if let Err(error) = teller.source(self) {
+            take(Read::End(None, Err(error)));
+        }
+    }
+}
+
+/// Each method gives false once its listener wants no more.
+struct Teller<'a> {
+    bar: ProgressBar,
+    take: &'a mut dyn FnMut(Read) -> bool,
+}
+
+impl Teller<'_> {
+    fn source(&mut self, source: Source) -> Result<bool> {
+        let name = source.name();
+        match source {
+            Source::Pipe { splitter, .. } => Ok(self.records(*splitter, &name)),
             Source::File { path, options, .. } => {
-                split(open(File::open(path).map(|file| Box::new(bar.wrap_read(file)) as _), &options));
+                let file = File::open(path).map_err(|cause| in_file(&name)(&cause))?;
+                self.input(self.bar.wrap_read(file), &options, &name)
             }
-            Source::Followed { path, options } => {
-                while split(open(Followed::open(&path).map(|file| Box::new(file) as _), &options)) {}
+            Source::Followed { path, options } => self.follow(&path, &options, &name),
+            Source::Watched { path, options } => self.watch(&path, &options),
+        }
+    }
+
+    fn input(&mut self, input: impl io::Read + Send + 'static, options: &Options, name: &str) -> Result<bool> {
+        Ok(self.records(Splitter::open(input, options).map_err(|why| in_file(name)(&why))?, name))
+    }
+
+    fn records(&mut self, mut splitter: Splitter<'static>, name: &str) -> bool {
+        let mut goes_on = (self.take)(Read::Start(splitter.format(), name.into()));
+        while goes_on {
+            self.bar.tick();
+            match splitter.next_chunk() {
+                Ok(Some(chunk)) => goes_on = (self.take)(Read::Chunk(chunk)),
+                end => {
+                    let outcome = end.map(drop).map_err(|why| in_file(name)(&why));
+                    return (self.take)(Read::End(Some(splitter.into()), outcome));
+                }
             }
+        }
+        false
+    }
+
+    fn if_log(&mut self, path: &Path, options: &Options) -> Result<bool> {
+        if_log(path, options)?.map_or(Ok(true), |source| self.source(source))
+    }
+
+    /// After each rotation it reads the rotated files too. The chain knows what it has of them, and gains the lines
+    /// that were copied away, or a whole file that came and went, between two looks.
+    fn follow(&mut self, path: &Path, options: &Options, name: &str) -> Result<bool> {
+        let failed = |cause| in_file(name)(&cause);
+        let (mut since, mut file) = (SystemTime::now(), Followed::open(path).map_err(failed)?);
+        loop {
+            let ended = file.identity().map_err(failed)?;
+            if !self.input(file, options, name)? {
+                return Ok(false);
+            }
+            let before = std::mem::replace(&mut since, SystemTime::now());
+            file = Followed::open(path).map_err(failed)?;
+            let rotated = file.rotated_since(before).map_err(failed)?;
+            if rotated.is_empty() && file.is(&ended) {
+                output::say(format_args!(
+                    "warning: {name} was emptied, and has no copy beside it: its last lines may be lost"
+                ));
+            }
+            for path in rotated {
+                if !self.if_log(&path, options)? {
+                    return Ok(false);
+                }
+            }
+        }
+    }
+
+    fn watch(&mut self, directory: &Path, options: &Options) -> Result<bool> {
+        // Each file as it was last listed, and whether it was read so.
+        let mut listed = HashMap::<PathBuf, (State, bool)>::new();
+        loop {
+            let before = std::mem::take(&mut listed);
+            for (path, state) in files_in(directory)? {
+                let was_read =
+                    before.get(&path).filter(|(earlier, _)| *earlier == state).map(|(_, was_read)| *was_read);
+                if was_read == Some(false) && !self.if_log(&path, options)? {
+                    return Ok(false);
+                }
+                listed.insert(path, (state, was_read.is_some()));
+            }
+            thread::sleep(LIST_EVERY);
         }
     }
 }

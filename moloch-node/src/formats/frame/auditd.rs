@@ -7,7 +7,7 @@ use std::{collections::VecDeque, ops::Range};
 
 use moloch_core::limits::MAX_METADATA_BYTES;
 
-use crate::formats::source::auditd::Header;
+use crate::formats::{chunk::Place, source::auditd::Header};
 
 /// An event with no closing record is over once a line is this much younger and this far below its last line.
 const QUIET_SECONDS: u64 = 2;
@@ -26,7 +26,8 @@ pub struct Grouper {
 
 pub struct Group {
     pub bytes: Vec<u8>,
-    pub line: u64,
+    /// That of its first line.
+    pub place: Place,
     pub complete: bool,
     /// False if its last line had no line feed.
     pub terminated: bool,
@@ -39,13 +40,12 @@ pub struct Group {
 }
 
 impl Grouper {
-    pub fn add(&mut self, bytes: &[u8], line: u64, terminated: bool) {
+    pub fn add(&mut self, bytes: &[u8], place: Place) {
         self.lines_seen += 1;
-        self.held_bytes += bytes.len();
-        let now = self.lines_seen;
+        let (now, terminated) = (self.lines_seen, place.terminated);
         // The header is ASCII, and what follows it need not be text.
         let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let header = Header::parse(text);
+        let header = Header::in_line(text);
         let same_event = |group: &Group| {
             let Some(header) = &header else { return false };
             !group.complete
@@ -53,7 +53,10 @@ impl Grouper {
                 && &group.bytes[group.node.clone()] == header.node.as_bytes()
         };
         // A last line that is torn before its stamp most likely continues the event that is being written.
-        let is_torn = header.is_none() && !terminated && self.groups.back().is_some_and(|group| !group.complete);
+        let is_torn = header.is_none()
+            && !terminated
+            && text.starts_with(['t', 'n'])
+            && self.groups.back().is_some_and(|group| !group.complete);
         let at = match self.groups.iter().rposition(|group| is_torn || same_event(group)) {
             Some(at) => {
                 self.held_bytes += 1;
@@ -61,11 +64,14 @@ impl Grouper {
                 self.groups[at].bytes.extend_from_slice(bytes);
                 at
             }
+            // The first such mark comes after its event was taken for over, and holds nothing else.
+            None if header.as_ref().is_some_and(|header| header.kind == "EOE") => return self.marks_ends = true,
             None => {
-                self.groups.push_back(Group::new(bytes, line, header.as_ref(), now));
+                self.groups.push_back(Group::new(bytes, place, header.as_ref(), now));
                 self.groups.len() - 1
             }
         };
+        self.held_bytes += bytes.len();
         let group = &mut self.groups[at];
         (group.last_seen, group.terminated) = (now, terminated);
         let Some(header) = header else { return };
@@ -76,6 +82,11 @@ impl Grouper {
             group.complete |=
                 header.second >= group.second.saturating_add(QUIET_SECONDS) && now >= group.last_seen + QUIET_LINES;
         }
+    }
+
+    /// `ausearch` draws a line between events.
+    pub fn close_all(&mut self) {
+        self.groups.iter_mut().for_each(|group| group.complete = true);
     }
 
     /// The oldest event, if it is complete or can be held no longer.
@@ -95,15 +106,15 @@ impl Grouper {
 }
 
 impl Group {
-    fn new(bytes: &[u8], line: u64, header: Option<&Header>, now: u64) -> Group {
-        let place = |part: &str| memchr::memmem::find(bytes, part.as_bytes()).map_or(0..0, |at| at..at + part.len());
+    fn new(bytes: &[u8], place: Place, header: Option<&Header>, now: u64) -> Group {
+        let range = |part: &str| memchr::memmem::find(bytes, part.as_bytes()).map_or(0..0, |at| at..at + part.len());
         Group {
             bytes: bytes.to_vec(),
-            line,
+            place,
             complete: header.is_none_or(Header::stands_alone),
             terminated: true,
-            node: header.map_or(0..0, |header| place(header.node)),
-            stamp: header.map_or(0..0, |header| place(header.stamp)),
+            node: header.map_or(0..0, |header| range(header.node)),
+            stamp: header.map_or(0..0, |header| range(header.stamp)),
             second: header.map_or(0, |header| header.second),
             has_syscall: false,
             first_seen: now,

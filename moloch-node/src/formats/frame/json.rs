@@ -172,7 +172,11 @@ impl JsonFramer {
         let mut at = start;
         loop {
             let (name, value_at) = member(bytes, at + 1)?;
-            let holds_records = self.named_list.as_ref().map_or_else(|| is_list(name), |list| list.as_bytes() == name);
+            let holds_records = match self.named_list.as_deref() {
+                Some("resourceLogs") => matches!(name, b"resourceLogs" | b"resource_logs"),
+                Some(list) => list.as_bytes() == name,
+                None => is_list(name),
+            };
             if holds_records && bytes[value_at] == b'[' {
                 return Ok((Some(name), value_at));
             }
@@ -247,7 +251,7 @@ impl JsonFramer {
 
 fn is_list(name: &[u8]) -> bool {
     matches!(name, b"Records" | b"records" | b"items" | b"Events" | b"events" | b"value" | b"entries")
-        || matches!(name, b"resourceLogs" | b"resource_logs")
+        || matches!(name, b"resourceLogs" | b"resource_logs" | b"logEvents")
 }
 
 /// Members that describe a list or a page of it, and no event.
@@ -255,6 +259,10 @@ fn is_envelope_member(name: &[u8]) -> bool {
     matches!(name, b"kind" | b"apiVersion" | b"metadata" | b"ResponseMetadata" | b"searchedLogStreams")
         || matches!(name, b"NextToken" | b"nextToken" | b"nextForwardToken" | b"nextBackwardToken" | b"nextPageToken")
         || matches!(name, b"nextLink" | b"@odata.context" | b"@odata.nextLink")
+        || matches!(
+            name,
+            b"messageType" | b"owner" | b"logGroup" | b"logStream" | b"subscriptionFilters" | b"policyLevel"
+        )
 }
 
 fn format_of(element: &[u8]) -> Option<Format> {

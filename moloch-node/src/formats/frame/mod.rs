@@ -73,8 +73,8 @@ pub enum Until {
 
 pub enum Framer {
     Lines,
-    /// Lines, where one that begins with a tab continues the one before.
-    Postgres(Lookahead),
+    /// Records of one or more lines, with the function that finds the line feed which ends one.
+    Spanning(fn(&[u8]) -> Option<usize>, Lookahead),
     /// Syslog over TCP, by RFC 6587.
     Stream,
     Json(JsonFramer),
@@ -96,7 +96,7 @@ impl Framer {
         match self {
             _ if bytes.is_empty() => Step::Wait,
             Framer::Lines => line(bytes, edge),
-            Framer::Postgres(lookahead) => spanning(lookahead, bytes, postgres_entry_end, |end| cut(bytes, end, edge)),
+            Framer::Spanning(find_end, lookahead) => spanning(lookahead, bytes, *find_end, |end| cut(bytes, end, edge)),
             Framer::Stream => stream_message(bytes, edge),
             Framer::Json(json) => json.step(bytes, edge),
             Framer::Rows(table, lookahead) => {
@@ -170,7 +170,13 @@ fn spanning(
     step
 }
 
-fn postgres_entry_end(bytes: &[u8]) -> Option<usize> {
+/// In sudo's own file, an indented line continues the one before.
+pub fn sudo_entry_end(bytes: &[u8]) -> Option<usize> {
+    memchr::memchr_iter(b'\n', bytes).find(|&end| end == 0 || bytes.get(end + 1).is_some_and(|&next| next != b' '))
+}
+
+/// A line that begins with a tab continues the one before.
+pub fn postgres_entry_end(bytes: &[u8]) -> Option<usize> {
     let first = memchr(b'\n', bytes)?;
     // pgaudit quotes a statement that spans lines, so its entries end without a look at the next line.
     let audit = memmem::find(&bytes[..first], b"LOG:  AUDIT: ").is_some();

@@ -3,29 +3,22 @@
 //! Each log record becomes a request of its own, which repeats the resource and the scope around it. So an event's
 //! metadata loses no attribute, and is itself valid OTLP.
 
+mod protobuf;
+
 use std::{borrow::Cow, ops::Range};
 
 use moloch_core::{Event, Time};
-use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
-use prost::Message;
+pub use protobuf::from_protobuf;
 
 use super::{
-    Format, FormatError,
+    Format,
     json::{Json, MAX_PARTS, Object},
+    privacy,
     source::{self, Context, Fault, Problem, Read},
 };
 
-/// The most that repeating one resource and its scopes may add. Past this, it is kept once, unparsed.
-const MAX_REPEATED_BYTES: usize = 1 << 30;
-
-/// Turns an `ExportLogsServiceRequest` in protobuf into the same request in JSON.
-pub fn from_protobuf(bytes: &[u8]) -> Result<Vec<u8>, FormatError> {
-    let request = ExportLogsServiceRequest::decode(bytes).map_err(|error| FormatError::Protobuf(error.to_string()))?;
-    if request.resource_logs.is_empty() {
-        return Ok(br#"{"resourceLogs":[]}"#.to_vec());
-    }
-    serde_json::to_vec(&request).map_err(|error| FormatError::Protobuf(error.to_string()))
-}
+/// How many times its own size repeating a resource and its scopes may add. Past this, it is kept once, unparsed.
+const MAX_GROWTH: usize = 100;
 
 /// The log records of one element of `resourceLogs`, each as a whole request.
 pub(super) struct ResourceRecords {
@@ -57,7 +50,7 @@ impl ResourceRecords {
             scope_openings.push(scope_opening);
         }
         let records = records.into_iter();
-        (repeated_bytes <= MAX_REPEATED_BYTES).then(|| ResourceRecords {
+        (repeated_bytes <= MAX_GROWTH * text.len()).then(|| ResourceRecords {
             text: text.to_owned(),
             opening,
             scope_openings,
@@ -78,10 +71,9 @@ impl Iterator for ResourceRecords {
 
 /// An object's text up to the bracket that opens its list, with the list moved last, and the list's elements.
 fn open<'a>(object: &Object<'a>, list: [&str; 2], subject: &str) -> Option<(String, Vec<Json<'a>>)> {
-    let (mut opening, mut elements, mut foreign) = ("{".to_owned(), Vec::new(), false);
+    let (mut opening, mut elements) = ("{".to_owned(), Vec::new());
     for (name, value) in object.members() {
         if !list.contains(&&**name) {
-            foreign |= ![subject, "schemaUrl", "schema_url"].contains(&&**name);
             opening.extend([&serde_json::to_string(name).ok()?, ":", value.raw, ","]);
         } else if !value.is_absent() {
             elements.extend(value.array().filter(|more| elements.len() + more.len() <= MAX_PARTS)?);
@@ -89,7 +81,8 @@ fn open<'a>(object: &Object<'a>, list: [&str; 2], subject: &str) -> Option<(Stri
     }
     opening.extend(["\"", list[0], "\":["]);
     // With no record to carry it, an unknown member would be lost.
-    (!foreign || !elements.is_empty()).then_some((opening, elements))
+    let is_known = |name: &str| list.contains(&name) || [subject, "schemaUrl", "schema_url"].contains(&name);
+    (!elements.is_empty() || object.members().iter().all(|(name, _)| is_known(name))).then_some((opening, elements))
 }
 
 /// Maps a request that holds one log record.
@@ -98,6 +91,9 @@ pub(super) fn read<'a>(request: &Object<'a>, context: Context) -> Result<Read<'a
     let Some(log) = resource.get("scopeLogs.0.logRecords.0").and_then(Json::object) else {
         return Err(Fault::Invalid("the log record is not an object").about(Format::Otlp));
     };
+    if log.has(protobuf::UNDECODED) {
+        return Err(Fault::Invalid("the log record is not valid protobuf, or not UTF-8").about(Format::Otlp));
+    }
     let nanos = ["timeUnixNano", "time_unix_nano", "observedTimeUnixNano", "observed_time_unix_nano"];
     let time = nanos.iter().find_map(|name| log.integer(name).filter(|&nanos| nanos > 0)).map(Time::from_nanos);
 
@@ -117,13 +113,13 @@ pub(super) fn read<'a>(request: &Object<'a>, context: Context) -> Result<Read<'a
         keys.iter().filter_map(named).find_map(|(_, value)| value.object()?.members().first()?.1.text())
     };
     let kind = log.first(&["eventName", "event_name"]).or_else(|| find(&["event.name", "event.action"]));
-    let mut event = Event::new(kind.unwrap_or("otlp.log".into()));
+    let mut event = Event::new(kind.filter(|kind| privacy::is_type(kind)).unwrap_or("otlp.log".into()));
     event.time = time;
     event.actor = find(&["actor", "user.name", "enduser.id", "user.email", "user.id"]);
     event.resource = find(&["resource", "service.name"]);
     event.outcome = find(&["outcome", "event.outcome"]).and_then(|word| source::outcome(&word)).unwrap_or_default();
     source::note(&mut event, "source_ip", find(&["client.address", "source.address"]));
-    source::finish(Format::Otlp, Ok(event))
+    source::finish(Format::Otlp, Ok(event), context)
 }
 
 fn attributes<'a>(owner: &Object<'a>) -> Vec<(Cow<'a, str>, Json<'a>)> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use moloch_core::{Event, Outcome};
 
-use super::{Fault, note};
+use super::{Fault, note, syslog};
 use crate::formats::{clock, privacy};
 
 /// The start of a line: `[node=NODE ]type=KIND msg=audit(SECONDS.MILLIS:SERIAL):`.
@@ -27,6 +27,15 @@ impl<'a> Header<'a> {
         let (second, millis) = stamp.split_once(':')?.0.split_once('.')?;
         let fields = fields.trim_start_matches([':', ' ']);
         Some(Header { node, kind, stamp, second: second.parse().ok()?, millis: millis.parse().ok()?, fields })
+    }
+
+    /// The same, also behind a syslog header, whose host then stands for the node.
+    pub fn in_line(line: &'a str) -> Option<Header<'a>> {
+        Header::parse(line).or_else(|| {
+            let line = syslog::Line::parse(line)?;
+            let header = Header::parse(line.message)?;
+            Some(Header { node: line.host.filter(|_| header.node.is_empty()).unwrap_or(header.node), ..header })
+        })
     }
 
     /// Messages from programs, unlike the kernel's, are always one line.
@@ -64,9 +73,66 @@ impl<'a> Header<'a> {
     }
 }
 
+/// A quick test that clears most lines of a syslog file.
+pub fn may_be_in(line: &[u8]) -> bool {
+    memchr::memchr_iter(b'(', line).any(|at| line[..at].ends_with(b" msg=audit"))
+}
+
+/// Whether `ausearch` wrote this line between two events. The time that it gives is in the stamp too.
+pub fn is_separator(line: &[u8]) -> bool {
+    line == b"----" || line.starts_with(b"time->")
+}
+
+/// Whether `ausearch -i` wrote this, with a date in place of the stamp's seconds.
+pub fn is_interpreted(line: &str) -> bool {
+    line.split_once(" msg=audit(").is_some_and(|(kind, stamp)| kind.contains("type=") && stamp.contains(") : "))
+}
+
+/// A record in the daemon's own spelling, from that of the kernel's log or the journal, which have it when no daemon
+/// runs. The journal leaves the stamp out.
+pub fn respelled(program: &str, message: &str) -> Option<String> {
+    const KINDS: [(&str, &str); 16] = [
+        ("1006", "LOGIN"),
+        ("1100", "USER_AUTH"),
+        ("1101", "USER_ACCT"),
+        ("1103", "CRED_ACQ"),
+        ("1104", "CRED_DISP"),
+        ("1105", "USER_START"),
+        ("1106", "USER_END"),
+        ("1112", "USER_LOGIN"),
+        ("1123", "USER_CMD"),
+        ("1130", "SERVICE_START"),
+        ("1131", "SERVICE_STOP"),
+        ("1300", "SYSCALL"),
+        ("1305", "CONFIG_CHANGE"),
+        ("1326", "SECCOMP"),
+        ("1327", "PROCTITLE"),
+        ("1400", "AVC"),
+    ];
+    match program {
+        "kernel" => {
+            let message =
+                message.strip_prefix('[').and_then(|it| it.split_once("] ")).map_or(message, |(_, rest)| rest);
+            let (number, rest) = message.strip_prefix("audit: type=")?.split_once(' ')?;
+            let kind = KINDS.iter().find(|(known, _)| *known == number).map_or(number, |(_, kind)| kind);
+            Some(format!("type={kind} msg={rest}"))
+        }
+        "audit" => {
+            let (kind, fields) = message.split_once(' ')?;
+            let is_kind = kind.bytes().all(|letter| letter.is_ascii_uppercase() || letter == b'_');
+            is_kind.then(|| format!("type={kind} msg=audit(0.000:0): {fields}"))
+        }
+        _ => None,
+    }
+}
+
 pub fn read(text: &str) -> Result<Event<'_>, Fault> {
-    let lines: Vec<_> = text.lines().filter_map(Header::parse).collect();
-    let first = lines.first().ok_or(Fault::Invalid("the record has no audit stamp"))?;
+    let lines: Vec<_> = text.lines().filter_map(Header::in_line).collect();
+    let first = lines
+        .iter()
+        .find(|line| line.kind == "SYSCALL")
+        .or(lines.first())
+        .ok_or(Fault::Invalid("the record has no audit stamp"))?;
     let raw = |name| lines.iter().find_map(|line| line.raw(name));
     let text = |name| lines.iter().find_map(|line| line.text(name));
 

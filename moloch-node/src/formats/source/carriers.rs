@@ -7,7 +7,10 @@ use super::{Context, Problem, Read, carried, finish, note, outcome};
 use crate::formats::{Format, json::Object, privacy};
 
 /// Where shippers put the record that they carry.
-const CARGO: [&str; 6] = ["message", "log", "detail", "data.message", "textPayload", "jsonPayload"];
+const CARGO: [&str; 9] =
+    ["message", "log", "detail", "data.message", "textPayload", "jsonPayload", "line", "_raw", "result._raw"];
+/// Where envelopes, and records of no known format, put their time.
+const TIMES: [&str; 5] = ["timestamp", "@timestamp", "time", "_time", "date"];
 
 pub fn is_hec(record: &Object) -> bool {
     let known = ["event", "time", "host", "source", "sourcetype", "index", "fields"];
@@ -20,7 +23,9 @@ pub fn inner_format(record: &Object) -> Option<Format> {
 }
 
 pub fn unwrap(record: &Object, context: Context) -> Option<Read<'static>> {
-    CARGO.iter().find_map(|path| cargo(record, path, Format::Json, context))
+    let mut inner = CARGO.iter().find_map(|path| cargo(record, path, Format::Json, context))?;
+    inner.event.time = inner.event.time.or_else(|| context.time(record, &TIMES).ok());
+    Some(inner)
 }
 
 pub fn hec<'a>(envelope: &Object<'a>, context: Context) -> Result<Read<'a>, Problem> {
@@ -33,14 +38,15 @@ pub fn hec<'a>(envelope: &Object<'a>, context: Context) -> Result<Read<'a>, Prob
         return Ok(inner);
     }
     let body = envelope.object("event");
-    let named = body.first(&["action", "event_type", "eventType"]).filter(|name| privacy::is_identifier(name));
-    let mut event = Event::new(named.or_else(|| envelope.text("sourcetype")).unwrap_or("hec.event".into()));
-    event.time = time()?;
+    let named = body.first(&["action", "event_type", "eventType", "type"]);
+    let kind = named.into_iter().chain(envelope.text("sourcetype")).find(|name| privacy::is_type(name));
+    let mut event = Event::new(kind.unwrap_or("hec.event".into()));
+    event.time = context.time(&body, &TIMES).ok().or(time()?);
     event.actor = body.first(&["actor", "user", "user.name", "username"]);
     event.resource = envelope.first(&["host", "source"]);
     event.outcome = body.first(&["outcome", "result", "status"]).and_then(|word| outcome(&word)).unwrap_or_default();
     note(&mut event, "source_ip", body.first(&["src_ip", "src"]));
-    finish(Format::Hec, Ok(event))
+    finish(Format::Hec, Ok(event), context)
 }
 
 fn cargo(envelope: &Object, path: &str, format: Format, context: Context) -> Option<Read<'static>> {

@@ -1,5 +1,7 @@
 //! AWS CloudTrail, by its "record contents" reference: as delivered to a bucket, and as `LookupEvents` returns it.
 
+use std::borrow::Cow;
+
 use moloch_core::{Event, Outcome};
 
 use super::{Context, Fault, note};
@@ -7,6 +9,10 @@ use crate::formats::{
     json::{Json, Object},
     privacy,
 };
+
+/// The attributes for a record's `resources` after the first.
+const FURTHER_RESOURCES: [&str; 7] =
+    ["resource.2", "resource.3", "resource.4", "resource.5", "resource.6", "resource.7", "resource.8"];
 
 pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {
     let Some(inner) = record.member("CloudTrailEvent") else { return event(record, context) };
@@ -42,11 +48,37 @@ fn event<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> 
     note(&mut event, "error", error);
 
     let resources = record.member("resources").into_iter().flat_map(Json::elements);
-    match resources.filter_map(Json::object).find_map(|resource| resource.first(&["ARN", "arn", "ARNPrefix"])) {
-        Some(arn) if names_person(&arn) => privacy::conceal(&mut event, "user", Some(arn)),
-        arn => event.resource = arn.or(Some(source)),
+    let mut arns = resources.filter_map(Json::object).filter_map(|it| it.first(&["ARN", "arn", "ARNPrefix"]));
+    match arns.next() {
+        Some(arn) if names_person(&arn) => privacy::conceal(&mut event, context, "user", Some(arn)),
+        Some(arn) => event.resource = Some(arn),
+        None => privacy::conceal(&mut event, context, source.clone(), requested(record, service)),
     }
+    FURTHER_RESOURCES.into_iter().zip(arns).for_each(|(name, arn)| note(&mut event, name, Some(arn)));
     Ok(event)
+}
+
+/// What a call names in its parameters. Most records list no `resources`.
+fn requested<'a>(record: &Object<'a>, service: &str) -> Option<Cow<'a, str>> {
+    let names: &[&str] = match service {
+        "secretsmanager" => &["secretId", "name"],
+        "ssm" => &["name", "names.0", "path", "target", "instanceId", "documentName"],
+        "kms" => &["keyId", "targetKeyId"],
+        "s3" => &["bucketName"],
+        "iam" => &["userName", "roleName", "groupName", "policyArn", "policyName", "instanceProfileName"],
+        "sts" => &["roleArn"],
+        "ec2" => &["instanceId", "instancesSet.items.0.instanceId", "groupId", "snapshotId", "volumeId", "imageId"],
+        "lambda" => &["functionName"],
+        "dynamodb" => &["tableName"],
+        "rds" => &["dBInstanceIdentifier", "dBClusterIdentifier", "dBSnapshotIdentifier"],
+        "cloudtrail" => &["name", "trailName"],
+        "logs" => &["logGroupName"],
+        "ecr" => &["repositoryName"],
+        "sns" => &["topicArn"],
+        "sqs" => &["queueUrl", "queueName"],
+        _ => return None,
+    };
+    record.object("requestParameters").first(names)
 }
 
 fn is_refusal(code: &str) -> bool {

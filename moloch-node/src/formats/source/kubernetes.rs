@@ -8,7 +8,10 @@ use std::borrow::Cow;
 use moloch_core::{Event, Outcome};
 
 use super::{Context, Fault, http_outcome, note};
-use crate::formats::{json::Object, privacy};
+use crate::formats::{
+    json::{Json, Object},
+    privacy,
+};
 
 const VERBS: &str = "get list watch create update patch delete deletecollection proxy post put head options connect";
 const CORE_RESOURCES: &str = "pods secrets configmaps services nodes namespaces serviceaccounts events endpoints \
@@ -34,7 +37,11 @@ pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
             _ => Outcome::Unknown,
         },
     };
-    note(&mut event, "source_ip", record.text("sourceIPs.0"));
+    // The last is the connection's. Those before it come from headers, which the client can set.
+    let mut addresses: Vec<_> =
+        record.get("sourceIPs").into_iter().flat_map(Json::elements).filter_map(Json::text).collect();
+    note(&mut event, "source_ip", addresses.pop());
+    note(&mut event, "forwarded_for", addresses.into_iter().next());
     note(&mut event, "impersonated", record.text("impersonatedUser.username"));
 
     let is_stranger = event.actor.as_ref().is_none_or(|actor| actor == "system:anonymous");
@@ -44,7 +51,9 @@ pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
         event.kind = ["path.", verb].concat().into();
         let uri = record.text("requestURI").unwrap_or_default();
         match uri.split('?').next().filter(|path| !path.is_empty()) {
-            Some(path) if untrusted && !among(CORE_PATHS, path) => privacy::conceal(&mut event, "path", Some(uri)),
+            Some(path) if context.shows_resource && untrusted && !among(CORE_PATHS, path) => {
+                privacy::conceal(&mut event, context, "path", Some(uri))
+            }
             path => event.resource = path.map(|path| Cow::Owned(path.to_owned())),
         }
         return Ok(event);
@@ -59,8 +68,10 @@ pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
     let namespace = object.text("namespace").filter(|_| resource != "namespaces");
     let path = [Some(resource.clone()), namespace, object.text("name")].into_iter().flatten().collect::<Vec<_>>();
     match path.len() > 1 && (untrusted || among(PERSONAL, &resource)) || kind != resource {
-        true if kind == "users" => privacy::conceal(&mut event, "user", object.text("name")),
-        true => privacy::conceal(&mut event, kind.to_owned(), Some(path.join("/").into())),
+        true if kind == "users" && context.shows_resource => {
+            privacy::conceal(&mut event, context, "user", object.text("name"))
+        }
+        true => privacy::conceal(&mut event, context, kind.to_owned(), Some(path.join("/").into())),
         false => event.resource = Some(path.join("/").into()),
     }
     Ok(event)

@@ -73,9 +73,17 @@ fn sshd(message: &str) -> Option<Found<'_>> {
     if let Some(rest) = message.strip_prefix("input_userauth_request: invalid user ") {
         return Some(found("auth", Outcome::Failure, Some(rest)));
     }
-    if let Some(rest) =
-        after(message, &["maximum authentication attempts exceeded for ", "PAM: Authentication failure for "])
-    {
+    if let Some(rest) = message.strip_prefix("ROOT LOGIN REFUSED FROM ") {
+        return Some(Found { address: Some(until(rest, " ")), ..found("login", Outcome::Denied, Some("root")) });
+    }
+    let failures = [
+        "maximum authentication attempts exceeded for ",
+        "PAM: Authentication failure for ",
+        "PAM: Authentication failed for ",
+        "PAM: authentication error for ",
+        "PAM: Authentication error for ",
+    ];
+    if let Some(rest) = after(message, &failures) {
         return Some(from("auth", Outcome::Failure, rest));
     }
     if let Some(rest) = message.strip_prefix("Disconnecting: Too many authentication failures") {
@@ -150,6 +158,9 @@ fn pam<'a>(program: &str, text: &'a str) -> Option<Found<'a>> {
 /// `NAME : [complaint ; ]TTY=… ; PWD=… ; USER=… ; COMMAND=…`
 fn sudo(message: &str) -> Option<Found<'_>> {
     let (actor, rest) = message.split_once(" : ")?;
+    if let Some(command) = rest.strip_prefix("(command continued) ") {
+        return Some(Found { detail: Some(("command", command)), ..found("continued", Outcome::Unknown, Some(actor)) });
+    }
     let (fields, command) = rest.split_once("COMMAND=")?;
     let outcome = match until(fields, " ; ") {
         first if first.is_empty() || first.contains('=') => Outcome::Success,

@@ -18,9 +18,9 @@ const AZURE_OPERATIONS: [&str; 6] = [
     "OperationName",
     "activityDisplayName",
 ];
-const AZURE_TIMES: [&str; 6] =
-    ["event_timestamp", "eventTimestamp", "time", "TimeGenerated", "activityDateTime", "createdDateTime"];
-const AZURE_ACTORS: [&str; 14] = [
+const AZURE_TIMES: [&str; 7] =
+    ["event_timestamp", "eventTimestamp", "time", "TimeGenerated", "activityDateTime", "createdDateTime", "Date (UTC)"];
+const AZURE_ACTORS: [&str; 23] = [
     "caller",
     "Caller",
     "Event initiated by",
@@ -31,14 +31,26 @@ const AZURE_ACTORS: [&str; 14] = [
     "initiatedBy.user.userPrincipalName",
     "identity.claims.http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn",
     "identity.claims.http://schemas.xmlsoap.org/ws/2005/05/identity/claims/name",
+    "identity.claim.upn",
+    "identity.claim.http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn",
+    "identity.claim.appid",
     "identity.claims.appid",
+    "Username",
+    "properties.userId",
+    "properties.servicePrincipalName",
+    "servicePrincipalName",
+    "properties.servicePrincipalId",
+    "properties.appId",
     "properties.initiatedBy.app.displayName",
     "initiatedBy.app.displayName",
     "identity",
 ];
 const AZURE_RESOURCES: [&str; 6] =
     ["resource_id", "resourceId", "resourceUri", "_ResourceId", "ResourceId", "Resource"];
-const AZURE_STATUSES: [&str; 8] = [
+const AZURE_STATUSES: [&str; 10] = [
+    // Key Vault calls any request that it answered a success.
+    "properties.httpStatusCode",
+    "properties.responseStatusCode",
     "status.value",
     "ActivityStatusValue",
     "properties.result",
@@ -68,27 +80,31 @@ pub fn is_azure(record: &Object) -> bool {
     is_named && AZURE_TIMES.iter().any(|name| record.has(name)) && !may_be_own
 }
 
-/// Microsoft Graph lists sign-ins without naming the operation.
+/// Microsoft Graph and the portal's export list sign-ins without naming the operation.
 fn is_graph_sign_in(record: &Object) -> bool {
-    ["createdDateTime", "userPrincipalName", "appDisplayName"].iter().all(|name| record.has(name))
+    let has_all = |names: &[&str]| names.iter().all(|name| record.has(name));
+    has_all(&["createdDateTime", "userPrincipalName", "appDisplayName"])
+        || has_all(&["Date (UTC)", "Sign-in error code"])
 }
 
 pub fn azure<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {
     let operation =
         record.first(&AZURE_OPERATIONS).or_else(|| is_graph_sign_in(record).then(|| "Sign-in activity".into()));
     let operation = operation.ok_or(Fault::Invalid("the record has no operation name"))?;
-    let mut event = Event::new(operation).time(context.time(record, &AZURE_TIMES)?);
+    let time = record.first(&AZURE_TIMES).ok_or(Fault::Invalid("the record has no time"))?;
+    let mut event = Event::new(operation).time(context.clock.read_american(&time)?);
     event.actor = record.first(&AZURE_ACTORS);
     event.outcome = match record.first(&AZURE_STATUSES).as_deref() {
         _ if record.first(&AZURE_DETAILS).is_some_and(|detail| detail.contains("Forbidden")) => Outcome::Denied,
         // A sign-in has an error number, which is zero for none.
         Some("0") => Outcome::Success,
         Some(number) if number.len() > 3 && number.parse::<u32>().is_ok() => Outcome::Failure,
+        Some("Interrupted") => Outcome::Pending,
         word => word.and_then(outcome).unwrap_or_default(),
     };
     note(&mut event, "source_ip", record.first(&AZURE_ADDRESSES));
     match record.first(&["properties.targetResources.0.userPrincipalName", "targetResources.0.userPrincipalName"]) {
-        Some(person) => privacy::conceal(&mut event, "user", Some(person)),
+        Some(person) => privacy::conceal(&mut event, context, "user", Some(person)),
         None => event.resource = record.first(&AZURE_RESOURCES),
     }
     Ok(event)
@@ -122,18 +138,23 @@ fn office_event<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, 
     };
     // An ObjectId is often a person's display name, which has no shape to know it by. So it is public only where it
     // is known to be a shared site or a setting of the organisation.
-    let is_site = object.starts_with("https://") && (object.contains("/sites/") || object.contains("/teams/"));
+    let site_name = ["/sites/", "/teams/"].iter().find_map(|mark| Some(object.find(mark)? + mark.len()));
+    let site_end = site_name
+        .filter(|_| object.starts_with("https://"))
+        .map(|start| object[start..].find('/').map(|len| start + len));
     let is_setting = event.kind.contains('-')
         && ["Policy", "Config", "Plan", "TransportRule", "Connector", "Domain"]
             .iter()
             .any(|it| event.kind.ends_with(it))
         && !event.kind.starts_with("Grant-");
-    let kind = match workload {
-        _ if is_site || is_setting => return Ok(event.resource(object)),
+    let kind = match site_end {
+        // A document's name is its author's free text.
+        Some(Some(end)) => object[..end].to_owned().into(),
+        _ if site_end.is_some() || is_setting => return Ok(event.resource(object)),
         _ if event.kind.contains("Mailbox") || record.has("MailboxOwnerUPN") => "mailbox".into(),
         _ if object.contains('@') || event.kind.ends_with("-User") => "user".into(),
-        workload => workload.unwrap_or("object".into()),
+        _ => workload.unwrap_or("object".into()),
     };
-    privacy::conceal(&mut event, kind, Some(object));
+    privacy::conceal(&mut event, context, kind, Some(object));
     Ok(event)
 }

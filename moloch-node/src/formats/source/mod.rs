@@ -6,6 +6,7 @@
 pub mod auditd;
 mod carriers;
 mod cloudtrail;
+pub mod container;
 mod kubernetes;
 mod logins;
 mod microsoft;
@@ -17,10 +18,11 @@ pub mod syslog;
 
 use std::borrow::Cow;
 
-use moloch_core::{Event, Outcome, Time, Value};
+use moloch_core::{Event, Field, Fields, Outcome, Time, Value};
 
 use super::{
     Format,
+    calendar::Reached,
     clock::Clock,
     json::{Json, Object},
     otlp, privacy,
@@ -62,7 +64,11 @@ pub enum Fault {
 #[derive(Clone, Copy)]
 pub struct Context<'c> {
     pub clock: &'c Clock,
-    pub year: Option<i16>,
+    pub reached: Reached,
+    /// PostgreSQL's `log_line_prefix`, if the user stated it.
+    pub line_prefix: Option<&'c str>,
+    /// The policy leaves the resource public.
+    pub shows_resource: bool,
     envelopes: u8,
 }
 
@@ -86,9 +92,9 @@ pub fn identify(record: &Object) -> Option<Format> {
         () if has("error_severity") && has("message") => Format::PgAudit,
         () if has("request") && services::is_vault(record) => Format::Vault,
         () if has("action") && any(&["created_at", "@timestamp"]) && services::is_github(record) => Format::GitHub,
-        () if has("type") => Format::Moloch,
+        () if has("type") && moloch::is_own(record) => Format::Moloch,
         () if has("event") && carriers::is_hec(record) => Format::Hec,
-        () if has("__REALTIME_TIMESTAMP") && has("MESSAGE") => Format::Syslog,
+        () if syslog::is_in_parts(record) => Format::Syslog,
         () => return carriers::inner_format(record),
     })
 }
@@ -102,10 +108,17 @@ pub fn read<'a>(text: &'a str, forced: Option<Format>, context: Context) -> Resu
         return read_object(&parse(text)?, forced, context);
     }
     if may_be(Format::Auditd) && auditd::Header::parse(text).is_some() {
-        return finish(Format::Auditd, auditd::read(text));
+        return finish(Format::Auditd, auditd::read(text), context);
     }
-    if let Some(entry) = may_be(Format::PgAudit).then(|| postgres::Entry::parse(text)).flatten() {
-        return finish(Format::PgAudit, entry.read(context));
+    if let Some(inner) = container::read(text, context).filter(|inner| may_be(inner.format)) {
+        return Ok(inner);
+    }
+    if let Some(entry) = may_be(Format::PgAudit).then(|| postgres::Entry::parse(text, context)).flatten() {
+        return finish(Format::PgAudit, entry.read(context), context);
+    }
+    // sudo's own file wraps its lines at spaces.
+    if may_be(Format::Syslog) && text.contains(syslog::WRAP) && syslog::is_sudo_file(text) {
+        return read(&text.replace(syslog::WRAP, " "), forced, context).map(Read::into_owned);
     }
     if let Some(line) = (may_be(Format::Syslog) || may_be(Format::GitHub)).then(|| syslog::Line::parse(text)).flatten()
     {
@@ -114,6 +127,11 @@ pub fn read<'a>(text: &'a str, forced: Option<Format>, context: Context) -> Resu
     let quoted = text.starts_with('"').then(|| serde_json::from_str::<String>(text).ok()).flatten();
     if let Some(inner) = quoted.and_then(|text| carried(&text, Format::Json, context)) {
         return Ok(inner);
+    }
+    if auditd::is_interpreted(text) {
+        return Err(Problem::Unknown(
+            "`ausearch -i` writes times in a local form; export with `ausearch --raw`".into(),
+        ));
     }
     Err(unknown(forced))
 }
@@ -150,22 +168,26 @@ pub fn read_object<'a>(record: &Object<'a>, forced: Option<Format>, context: Con
         Format::PgAudit => postgres::jsonlog(record, context),
         Format::Auditd | Format::Csv => return Err(unknown(forced)),
     };
-    finish(format, event)
+    finish(format, event, context)
 }
 
 /// The event for a record inside an envelope of the given format, if the record is of a known format.
 pub fn carried(text: &str, format: Format, context: Context) -> Option<Read<'static>> {
     let context = Context { envelopes: context.envelopes + 1, ..context };
     let mut inner = (context.envelopes <= MAX_ENVELOPES).then(|| read(text.trim_end(), None, context).ok())??;
+    // A program that logs through a shipper did not choose its `type` as a public field.
+    if inner.format == Format::Moloch && !privacy::is_type(&inner.event.kind) {
+        return None;
+    }
     // The envelope is the record, so it is the metadata.
     inner.event.metadata = Cow::Borrowed(&[]);
     let format = if format == Format::Json { inner.format } else { format };
     Some(Read { format, own_metadata: false, ..inner }.into_owned())
 }
 
-pub fn finish(format: Format, event: Result<Event<'_>, Fault>) -> Result<Read<'_>, Problem> {
+pub fn finish<'a>(format: Format, event: Result<Event<'a>, Fault>, context: Context) -> Result<Read<'a>, Problem> {
     let mut event = event.map_err(|fault| fault.about(format))?;
-    privacy::scrub(&mut event);
+    privacy::scrub(&mut event, context);
     Ok(Read { format, event, own_metadata: false })
 }
 
@@ -227,8 +249,8 @@ impl Fault {
 }
 
 impl<'c> Context<'c> {
-    pub fn new(clock: &'c Clock, year: Option<i16>) -> Context<'c> {
-        Context { clock, year, envelopes: 0 }
+    pub fn new(clock: &'c Clock, reached: Reached, line_prefix: Option<&'c str>, public: Fields) -> Context<'c> {
+        Context { clock, reached, line_prefix, shows_resource: public.contains(Field::Resource), envelopes: 0 }
     }
 
     /// The time at the first of these paths to have one. The format requires it.

@@ -1,7 +1,7 @@
 //! Moloch's own JSON lines and CSV, so that what `query` prints can be imported again.
 //!
-//! The writer chose these fields, so they are taken as they are. A record with a member that has no place in an
-//! event is kept whole as the metadata.
+//! The writer chose these fields, so they are taken as they are. Many logs have a `type`, so a record with any other
+//! member is one of these only if the user says so. It is then kept whole as the metadata.
 
 use std::borrow::Cow;
 
@@ -15,10 +15,11 @@ const FIELDS: [&str; 8] = ["type", "time", "actor", "resource", "outcome", "attr
 /// What the chain adds to an event, and will add afresh.
 const IGNORED: [&str; 5] = ["index", "id", "writer", "committed", "sealed"];
 
-/// Whether an object with a `type` has more to show that it is an event.
-pub fn is_likely(record: &Object) -> bool {
-    let has_field = ["time", "actor", "resource", "outcome"].iter().any(|name| record.has(name));
-    record.text("type").is_some() && (has_field || has_only_own_members(record))
+/// Whether a record has only an event's members, with no object or list where an event has text.
+pub fn is_own(record: &Object) -> bool {
+    let is_scalar =
+        |name: &&str| record.is_row() || record.member(name).is_none_or(|it| !it.raw.starts_with(['{', '[']));
+    has_only_own_members(record) && FIELDS[..5].iter().all(is_scalar)
 }
 
 /// Many tables have a column `type`, so another of the event's fields must be there too.
@@ -33,17 +34,16 @@ pub fn read<'a>(record: &Object<'a>, context: Context) -> Result<Read<'a>, Probl
 
 fn event<'a>(record: &Object<'a>, context: Context) -> Result<(Event<'a>, bool), Fault> {
     let mut fits = has_only_own_members(record);
-    let mut text = |name| {
-        let value = record.get(name)?;
+    let text = |name| {
+        let Some(value) = record.get(name) else { return Ok(None) };
         let text = if record.is_row() { value.text() } else { value.string().or_else(|| value.text()) };
-        fits &= text.is_some();
-        text
+        text.map(Some).ok_or(Fault::Invalid("the type, time, actor, resource and outcome must be text"))
     };
-    let mut event = Event::new(text("type").ok_or(Fault::Invalid("the record has no text as its type"))?);
-    (event.actor, event.resource) = (text("actor"), text("resource"));
+    let mut event = Event::new(text("type")?.ok_or(Fault::Invalid("the record has no text as its type"))?);
+    (event.actor, event.resource) = (text("actor")?, text("resource")?);
     event.time =
-        text("time").filter(|time| !time.trim().is_empty()).map(|time| context.clock.read(&time)).transpose()?;
-    if let Some(word) = text("outcome").filter(|word| !word.trim().is_empty()) {
+        text("time")?.filter(|time| !time.trim().is_empty()).map(|time| context.clock.read(&time)).transpose()?;
+    if let Some(word) = text("outcome")?.filter(|word| !word.trim().is_empty()) {
         let unknown = Fault::Invalid("the outcome is not success, failure, denied, pending or unknown");
         event.outcome = word.trim().parse().map_err(|_| unknown)?;
     }

@@ -30,7 +30,9 @@ const CLASSES: [&str; 7] = ["READ", "WRITE", "FUNCTION", "ROLE", "DDL", "MISC", 
 
 /// What the three layouts have in common.
 pub struct Entry<'a> {
-    time: &'a str,
+    time: Option<&'a str>,
+    /// The order of the user and the database was guessed, so the database may be a person.
+    is_guessed: bool,
     user: Option<&'a str>,
     database: Option<&'a str>,
     client: Option<&'a str>,
@@ -50,8 +52,9 @@ pub fn csvlog<'a>(cells: &'a [String], context: Context) -> Result<Event<'a>, Fa
     }
     let cell = |at: usize| Some(cells[at].trim()).filter(|cell| !cell.is_empty());
     let client = cell(4).map(|client| client.rsplit_once(':').map_or(client, |(host, _)| host));
-    let (time, severity, message) = (&cells[0], &cells[11], &cells[13]);
-    Entry { time, user: cell(1), database: cell(2), client, severity, state: cell(12), message }.read(context)
+    let (time, severity, message) = (Some(&*cells[0]), &cells[11], &cells[13]);
+    Entry { time, is_guessed: false, user: cell(1), database: cell(2), client, severity, state: cell(12), message }
+        .read(context)
 }
 
 pub fn jsonlog(record: &Object, context: Context) -> Result<Event<'static>, Fault> {
@@ -59,7 +62,8 @@ pub fn jsonlog(record: &Object, context: Context) -> Result<Event<'static>, Faul
         ["timestamp", "user", "dbname", "remote_host", "error_severity", "state_code", "message"]
             .map(|name| record.text(name));
     let entry = Entry {
-        time: time.as_deref().ok_or(Fault::Invalid("the record has no timestamp"))?,
+        time: Some(time.as_deref().ok_or(Fault::Invalid("the record has no timestamp"))?),
+        is_guessed: false,
         user: user.as_deref(),
         database: database.as_deref(),
         client: client.as_deref(),
@@ -71,51 +75,95 @@ pub fn jsonlog(record: &Object, context: Context) -> Result<Event<'static>, Faul
 }
 
 impl<'a> Entry<'a> {
-    /// Reads a line whose `log_line_prefix` begins with the time. The user and the database are found if they are
-    /// written as `%u@%d` or `user=%u,db=%d`, or in pgaudit's own example, `%m %u %d [%p]: `.
-    pub fn parse(text: &'a str) -> Option<Entry<'a>> {
-        let text = text.strip_prefix("< ").unwrap_or(text);
-        if !begins_with_date(text) {
+    /// Reads a line by the `log_line_prefix` that was stated. Without one, it must begin with the time or be in an
+    /// envelope, and the user and the database are found if they are named or written as `%u@%d`.
+    pub fn parse(text: &'a str, context: Context) -> Option<Entry<'a>> {
+        let undecorated = text.strip_prefix("< ").unwrap_or(text);
+        if !begins_with_date(undecorated) && context.envelopes == 0 && context.line_prefix.is_none() {
             return None;
         }
         let (head, message) = text.split_once(":  ")?;
-        let severity_at = head.rfind([' ', ':', ']', '>'])? + 1;
-        let (prefix, severity) = head.split_at(severity_at);
-        let zone_at = 11 + prefix.get(11..)?.find(' ')? + 1;
-        let zone_len = prefix[zone_at..].find(|it: char| !it.is_ascii_alphanumeric() && it != '+' && it != '-')?;
-        let is_zone = prefix[zone_at..zone_at + zone_len].bytes().all(|letter| !letter.is_ascii_lowercase());
-        if !is_severity(severity) || zone_len == 0 || !is_zone {
-            return None;
-        }
-        let (time, rest) = prefix.split_at(zone_at + zone_len);
-
-        let words = || rest.split([' ', ',', ':']).filter(|word| !word.is_empty());
-        let named = |name| words().find_map(|word| word.strip_prefix(name));
-        let pair = words().find_map(|word| word.rsplit_once('@')).or_else(|| match words().collect::<Vec<_>>()[..] {
-            [user, database, pid] if pid.starts_with('[') && !user.starts_with('[') => Some((user, database)),
-            _ => None,
-        });
-        let known = |name: Option<&'a str>| name.filter(|name| !name.is_empty() && *name != "[unknown]");
-        // Amazon RDS writes the client as `host(port)`.
-        let client = named("client=").or(named("host=")).or_else(|| Some(words().find_map(|it| it.split_once('('))?.0));
-        Some(Entry {
-            time,
-            user: known(named("user=").or(pair.map(|(user, _)| user))),
-            database: known(named("db=").or(pair.map(|(_, database)| database))),
-            client: known(client),
+        let (prefix, severity) = head
+            .split_at(head.rfind(|it: char| !it.is_ascii_uppercase()).map_or(0, |at| head.ceil_char_boundary(at + 1)));
+        let entry = is_severity(severity).then_some(Entry {
+            time: None,
+            is_guessed: false,
+            user: None,
+            database: None,
+            client: None,
             severity,
             state: None,
             message,
+        })?;
+        match context.line_prefix {
+            Some(pattern) => entry.with_stated(prefix.trim(), pattern),
+            None => entry.with_guessed(prefix.strip_prefix("< ").unwrap_or(prefix)),
+        }
+    }
+
+    /// Each escape of the pattern runs up to the text that follows it there.
+    fn with_stated(mut self, mut prefix: &'a str, pattern: &str) -> Option<Entry<'a>> {
+        let mut pieces = pattern.split('%');
+        prefix = prefix.strip_prefix(pieces.next()?)?;
+        for piece in pieces {
+            let (escape, literal) =
+                piece.trim_start_matches(|it: char| it.is_ascii_digit() || it == '-').split_at_checked(1)?;
+            let len = match escape {
+                "q" if prefix.is_empty() => break,
+                "q" => 0,
+                "m" | "t" | "s" => time_len(prefix)?,
+                _ => prefix
+                    .find(literal)
+                    .filter(|_| !literal.is_empty())
+                    .or_else(|| prefix.find(literal.trim_end()).filter(|_| !literal.trim_end().is_empty()))
+                    .unwrap_or(prefix.len()),
+            };
+            let (value, rest) = prefix.split_at(len);
+            match escape {
+                "m" | "t" | "n" => self.time = Some(value),
+                "u" => self.user = known(Some(value.trim())),
+                "d" => self.database = known(Some(value.trim())),
+                "h" | "r" => self.client = known(value.split('(').next()),
+                "e" => self.state = Some(value),
+                _ => {}
+            }
+            // The spaces at the prefix's end have been cut off.
+            prefix = rest.strip_prefix(literal).or(literal.starts_with(rest).then_some(""))?;
+        }
+        prefix.is_empty().then_some(self)
+    }
+
+    fn with_guessed(self, prefix: &'a str) -> Option<Entry<'a>> {
+        let (time, rest) = prefix.split_at(if begins_with_date(prefix) { time_len(prefix)? } else { 0 });
+        let words = || rest.split([' ', ',', ':', ';']).filter(|word| !word.is_empty());
+        let named = |name| words().find_map(|word| word.strip_prefix(name));
+        // Two bare words could be in either order.
+        let pair = words().find_map(|word| word.rsplit_once('@')).or_else(|| match words().collect::<Vec<_>>()[..] {
+            [user, database, pid] if pid.starts_with('[') && user == database => Some((user, database)),
+            _ => None,
+        });
+        // Amazon RDS writes the client as `host(port)`.
+        let client = named("client=").or(named("host=")).or_else(|| Some(words().find_map(|it| it.split_once('('))?.0));
+        Some(Entry {
+            time: Some(time).filter(|time| !time.is_empty()),
+            is_guessed: named("db=").is_none() && pair.is_some_and(|(user, database)| user != database),
+            user: known(named("user=").or(named("usr=")).or(pair.map(|(user, _)| user))),
+            database: known(named("db=").or(pair.map(|(_, database)| database))),
+            client: known(client),
+            ..self
         })
     }
 
     pub fn read(&self, context: Context) -> Result<Event<'a>, Fault> {
-        let mut event = Event::new("").time(context.clock.read(self.time)?);
+        let mut event = Event::new("");
+        event.time = self.time.map(|time| context.clock.read(time)).transpose()?;
         event.actor = self.user.map(Cow::Borrowed);
         note(&mut event, "source_ip", self.client.filter(|client| *client != "[local]"));
-        // A database is named after its user by default.
+        // A database is named after its user by default, and whoever failed to connect chose its name.
+        let may_be_person =
+            |name| self.is_guessed || self.severity == "FATAL" || self.user == Some(name) && name != "postgres";
         let database =
-            self.database.map(|name| if self.user == Some(name) && name != "postgres" { "database" } else { name });
+            self.database.map(|name| if context.shows_resource && may_be_person(name) { "database" } else { name });
         event.resource = database.map(Cow::Borrowed);
 
         if let Some(audit) = self.message.strip_prefix("AUDIT: ").filter(|_| !self.is_error()) {
@@ -132,7 +180,7 @@ impl<'a> Entry<'a> {
             }
             event.kind = format!("pgaudit.{class}.{command}").to_ascii_lowercase().replace(' ', "_").into();
             if class == "ROLE" && command.ends_with(" ROLE") {
-                privacy::conceal(&mut event, "user", (!object.is_empty()).then(|| object.into()));
+                privacy::conceal(&mut event, context, "user", (!object.is_empty()).then(|| object.into()));
             } else if !object.is_empty() {
                 event.resource = Some(object.into());
             }
@@ -151,10 +199,6 @@ impl<'a> Entry<'a> {
             () if state_is("42501") || message.starts_with("permission denied") => (self.severity, Outcome::Denied),
             () => (self.severity, Outcome::Failure),
         };
-        if self.severity == "FATAL" {
-            // Whoever tried to connect chose the database's name.
-            event.resource = event.resource.map(|_| "database".into());
-        }
         if kind == "login" && event.actor.is_none() {
             let named = message.split_once("user=").or_else(|| message.split_once("user \""));
             event.actor = named.and_then(|(_, rest)| rest.split([' ', '"']).next()).map(Cow::Borrowed);
@@ -166,6 +210,17 @@ impl<'a> Entry<'a> {
     fn is_error(&self) -> bool {
         matches!(self.severity, "ERROR" | "FATAL" | "PANIC")
     }
+}
+
+/// The length of the date, the time and the zone at the start.
+fn time_len(prefix: &str) -> Option<usize> {
+    let zone_at = 11 + prefix.get(11..)?.find(' ')? + 1;
+    let zone = prefix[zone_at..].split(|it: char| !it.is_ascii_alphanumeric() && it != '+' && it != '-').next()?;
+    (!zone.is_empty() && !zone.contains(char::is_lowercase)).then_some(zone_at + zone.len())
+}
+
+fn known(name: Option<&str>) -> Option<&str> {
+    name.filter(|name| !name.is_empty() && *name != "[unknown]")
 }
 
 fn begins_with_date(text: &str) -> bool {

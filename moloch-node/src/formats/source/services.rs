@@ -6,7 +6,6 @@ use moloch_core::{Event, Outcome};
 
 use super::{Context, Fault, note};
 use crate::formats::{
-    clock,
     json::{Json, Object},
     privacy,
 };
@@ -24,10 +23,7 @@ pub fn github<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fa
     let outcome =
         if action.contains("failed") || action.contains("failure") { Outcome::Failure } else { Outcome::Unknown };
     let mut event = Event::new(action).outcome(outcome);
-    event.time = Some(match record.integer("created_at").or_else(|| record.integer("@timestamp")) {
-        Some(millis) => clock::from_millis(millis)?,
-        None => context.time(record, &["created_at", "@timestamp"])?,
-    });
+    event.time = Some(context.time(record, &["created_at", "@timestamp"])?);
     event.actor = record.text("actor");
     note(&mut event, "source_ip", record.text("actor_ip"));
 
@@ -35,8 +31,11 @@ pub fn github<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fa
     match record.first(&["repo", "repository", "data.repo"]) {
         Some(repo) if org.as_ref().is_some_and(|org| is_owner(org, &repo)) => event.resource = Some(repo),
         // Without an organisation, the first half of a repository's name is a person's.
-        Some(repo) => privacy::conceal(&mut event, "repo", Some(repo)),
-        None => event.resource = org.or_else(|| record.text("business")).or(user.as_ref().map(|_| "user".into())),
+        Some(repo) => privacy::conceal(&mut event, context, "repo", Some(repo)),
+        None => {
+            let person = user.clone().map(|name| if context.shows_resource { "user".into() } else { name });
+            event.resource = org.or_else(|| record.text("business")).or(person);
+        }
     }
     let name = if event.attributes.iter().any(|(name, _)| name == "target") { "user" } else { "target" };
     note(&mut event, name, user);
@@ -70,7 +69,7 @@ pub fn okta<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
         None => {
             let kind = if kind.ends_with("User") { "user".into() } else { kind };
             let name = target.text("alternateId").filter(|it| it != "unknown").or_else(|| target.text("id"));
-            privacy::conceal(&mut event, kind, name);
+            privacy::conceal(&mut event, context, kind, name);
         }
     }
     Ok(event)
@@ -85,7 +84,7 @@ pub fn gcp<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault
     let is_set = |flag| operation.text(flag).is_some_and(|flag| flag == "true");
     let outcome = match payload.integer("status.code").unwrap_or(0) {
         PERMISSION_DENIED => Outcome::Denied,
-        0 if method.ends_with("Failure") => Outcome::Failure,
+        0 if method.ends_with("Failure") || has_failed_challenge(&payload) => Outcome::Failure,
         0 if is_set("first") && !is_set("last") => Outcome::Pending,
         0 => Outcome::Success,
         _ => Outcome::Failure,
@@ -95,6 +94,18 @@ pub fn gcp<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault
     note(&mut event, "source_ip", payload.text("requestMetadata.callerIp"));
     event.resource = payload.first(&["resourceName", "serviceName"]);
     Ok(event)
+}
+
+/// Google's login service reports a failed challenge as a call that went well.
+fn has_failed_challenge(payload: &Object) -> bool {
+    let events = payload.get("metadata.event").into_iter().flat_map(Json::elements);
+    let mut parameters =
+        events.filter_map(|event| event.get("parameter")).flat_map(Json::elements).filter_map(Json::object);
+    parameters.any(|parameter| {
+        let status = parameter.text("value").unwrap_or_default().to_ascii_lowercase();
+        parameter.text("name").is_some_and(|name| name == "login_challenge_status")
+            && (status.contains("failed") || status.contains("incorrect"))
+    })
 }
 
 pub fn is_vault(record: &Object) -> bool {
@@ -122,14 +133,20 @@ pub fn vault<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fau
     note(&mut event, "error", error);
 
     match vault_public_path(&path) {
-        Some(public) => privacy::conceal(&mut event, public, Some(path)),
+        Some(public) => privacy::conceal(&mut event, context, public, Some(path)),
         None => event.resource = Some(path).filter(|path| !path.is_empty()),
     }
     Ok(event)
 }
 
-/// A path without the login name or entity name at its end, if it has one.
+/// A path without the name, token, accessor or lease at its end, if it has one.
 fn vault_public_path(path: &str) -> Option<Cow<'static, str>> {
-    let start = ["/login/", "/entity/name/"].iter().find_map(|it| Some(path.find(it)? + it.len()))?;
-    Some([&path[..start], "user"].concat().into())
+    let after = |mark: &&str| Some(path.find(*mark)? + mark.len());
+    if let Some(start) = ["/login/", "/entity/name/"].iter().find_map(after) {
+        return Some([&path[..start], "user"].concat().into());
+    }
+    let operation = ["auth/token/", "sys/leases/"].iter().find_map(after);
+    let start = operation.and_then(|start| Some(start + path[start..].find('/')? + 1));
+    let start = start.or_else(|| ["sys/renew/", "sys/revoke/"].iter().find_map(after))?;
+    Some([&path[..start], "id"].concat().into())
 }

@@ -3,16 +3,14 @@
 use moloch_core::{Event, Outcome};
 
 use super::{Context, Fault, note};
-use crate::formats::{clock, json::Object, privacy};
+use crate::formats::{json::Object, privacy};
 
 pub fn ocsf<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {
     let class = record.integer("class_uid").ok_or(Fault::Invalid("class_uid is not an integer"))?;
     // The names of classes and activities are optional and vary, so the type is made of their numbers.
     let mut event = Event::new(format!("ocsf.{class}.{}", record.integer("activity_id").unwrap_or(0)));
-    event.time = Some(match record.integer("time") {
-        Some(millis) => clock::from_millis(millis)?,
-        None => context.time(record, &["time", "time_dt"])?,
-    });
+    // The schema says milliseconds, and some sources write seconds.
+    event.time = Some(context.time(record, &["time", "time_dt"])?);
     let name = |user: Object<'a>| user.first(&["name", "email_addr", "uid"]);
     let subject = name(record.object("user"));
     let is_authentication = class == 3002;
@@ -34,7 +32,7 @@ pub fn ocsf<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
 
     let paths: &[&str] = match class {
         3001 | 3003 | 3005 if subject.is_some() => {
-            privacy::conceal(&mut event, "user", subject);
+            privacy::conceal(&mut event, context, "user", subject);
             return Ok(event);
         }
         1001 | 4006 | 6006 => &["file.path", "file.name"],
@@ -46,13 +44,14 @@ pub fn ocsf<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Faul
     };
     event.resource = record.first(paths).or_else(|| record.first(&["device.hostname", "metadata.product.name"]));
     if let Some(arn) = event.resource.take_if(|resource| super::cloudtrail::names_person(resource)) {
-        privacy::conceal(&mut event, "user", Some(arn));
+        privacy::conceal(&mut event, context, "user", Some(arn));
     }
     Ok(event)
 }
 
 pub fn cloud_event<'a>(record: &Object<'a>, context: Context) -> Result<Event<'a>, Fault> {
-    let mut event = Event::new(record.text("type").ok_or(Fault::Invalid("the record has no type"))?);
+    let kind = record.text("type").ok_or(Fault::Invalid("the record has no type"))?;
+    let mut event = Event::new(if privacy::is_type(&kind) { kind } else { "cloudevents.event".into() });
     event.time = record.text("time").map(|time| context.clock.read(&time)).transpose()?;
     // From the specification's "auth context" extension.
     event.actor = record.text("authid");
