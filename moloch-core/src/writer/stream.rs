@@ -68,8 +68,8 @@ impl Stream {
 
     /// Appends a batch as one bundle, waiting only for room in the window. The receipt is that of its last event.
     ///
-    /// Once one bundle fails, so do all after it. It is a [conflict](Refusal::Conflict) if another process has
-    /// continued the stream meanwhile.
+    /// Once one bundle fails, so do all after it. It is a [conflict](crate::Refusal::Conflict) if another process
+    /// has continued the stream meanwhile.
     ///
     /// # Panics
     /// If the batch is empty, or the cursor longer than [`MAX_CURSOR_BYTES`].

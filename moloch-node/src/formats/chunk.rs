@@ -72,7 +72,7 @@ pub struct Reading {
     /// What the user should know of how the input was taken.
     pub notes: Vec<String>,
     pub clock: Clock,
-    line_prefix: Option<String>,
+    pub line_prefix: Option<String>,
 }
 
 impl Chunk {

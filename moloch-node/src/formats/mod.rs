@@ -128,7 +128,7 @@ pub enum FormatError {
     /// The input lists the hashes of CloudTrail files.
     #[error("this is a CloudTrail digest file, which lists log files and holds no events")]
     CloudTrailDigest,
-    /// The times could be read in more than one way, and an option must choose.
+    /// The times or the text could be read in more than one way, and the user must choose.
     #[error("line {line}: {reason}")]
     Ambiguous {
         /// The line of the first record.

@@ -96,6 +96,11 @@ pub fn recognise(input: &mut Input, options: &Options) -> Result<(Framer, Readin
             Verdict::Record(format) => {
                 reading.format = format;
                 note_unfilled_fields(record, &mut reading);
+                if format == Format::PgAudit && !is_object(record) && reading.line_prefix.is_none() {
+                    let guess =
+                        "users are found only as user=%u or %u@%d; --map log_line_prefix=… states another prefix";
+                    reading.notes.push(guess.into());
+                }
                 let framer = match format {
                     _ if in_list || is_object(record) => Framer::Json(json),
                     _ if container::is_line(record) => Framer::Spanning(container::record_end, Lookahead::default()),
@@ -229,7 +234,7 @@ fn note_unfilled_fields(record: &[u8], reading: &mut Reading) {
     }
 }
 
-/// Refuses a table whose times are in doubt, since every row would be unparsed.
+/// Refuses a table whose times or encoding are in doubt, since its rows would be unparsed.
 fn check_first_row(
     input: &mut Input,
     mut framer: Framer,
@@ -241,6 +246,16 @@ fn check_first_row(
         match framer.step(view, edge) {
             Step::Wait if edge == Edge::More => input.fill(),
             Step::Skip(used) => input.consume(used),
+            Step::Record { bytes, .. }
+                if !options.lenient
+                    && reading.format != Format::PgAudit
+                    && str::from_utf8(&view[bytes.clone()]).is_err() =>
+            {
+                return Err(FormatError::Ambiguous {
+                    line: input.line_at(0),
+                    reason: "the row is not UTF-8; save the file as UTF-8",
+                });
+            }
             Step::Record { bytes, .. } if !options.lenient => {
                 return match reading.read(&view[bytes], Reached::default(), Fields::default()) {
                     Err(Problem::Ambiguous(_, reason)) => {

@@ -80,6 +80,8 @@ fn times_are_read_in_their_own_zone_and_unit() {
         Sign-in activity|
         {"event":{"time":"NOW","action":"pay"}}
         pay|
+        {"time":1772357400,"event":{"time":"2026-03-01 18:30:00","action":"pay"}}
+        pay|
         <13>Mar  1 10:30:00 CET core sshd[1]: Invalid user bo from 192.0.2.1
         sshd.invalid_user|bo|core|
         <13>2026-03-01 11:30:00 +0200 core cron[1]: x
@@ -160,6 +162,7 @@ fn failures_actors_and_resources_are_found_where_each_vendor_puts_them() {
 fn a_stated_line_prefix_settles_which_word_is_the_user() {
     let line = "2026-03-01 09:30:00 UTC crm bo [9]: LOG:  ready\n";
     assert_eq!(sealed_with(line, &options())[0].fields, "postgres.log|||unknown|");
+    assert!(Splitter::open(line.as_bytes(), &options()).unwrap().assumptions()[0].contains("log_line_prefix"));
     let stated = with_map(&["log_line_prefix=%t %d %u [%p]: "]);
     assert_eq!(sealed_with(line, &stated)[0].fields, "postgres.log|bo|crm|unknown|");
 }
@@ -198,6 +201,7 @@ fn one_record_is_one_event_however_it_was_wrapped_or_split() {
 #[test]
 fn what_is_not_read_is_refused_by_its_name() {
     let tar = [vec![b'a'], vec![0; 256], b"ustar  \0".to_vec()].concat();
+    assert!(refusal(b"type,actor\npay,Jos\xe9\n", &options()).to_string().contains("line 2: the row is not UTF-8"));
     let interpreted = b"----\ntype=PATH msg=audit(03/01/26 09:30:00.1:1) : item=0\n";
     for (input, name) in
         [(&b"\xfd7zXZ\0"[..], "xz"), (b"BZh91", "bzip2"), (b"PK\x03\x04", "zip"), (&tar, "tar"), (interpreted, "--raw")]

@@ -41,7 +41,7 @@ pub fn hec<'a>(envelope: &Object<'a>, context: Context) -> Result<Read<'a>, Prob
     let named = body.first(&["action", "event_type", "eventType", "type"]);
     let kind = named.into_iter().chain(envelope.text("sourcetype")).find(|name| privacy::is_type(name));
     let mut event = Event::new(kind.unwrap_or("hec.event".into()));
-    event.time = context.time(&body, &TIMES).ok().or(time()?);
+    event.time = time()?.or_else(|| context.time(&body, &TIMES).ok());
     event.actor = body.first(&["actor", "user", "user.name", "username"]);
     event.resource = envelope.first(&["host", "source"]);
     event.outcome = body.first(&["outcome", "result", "status"]).and_then(|word| outcome(&word)).unwrap_or_default();
