@@ -76,8 +76,8 @@ fn forge_page(path: &Path, old: &[u8]) {
 
 #[test]
 fn an_audit_mends_an_index_that_hides_an_event_under_a_good_checksum() {
-    let fixture = Fixture::tiny();
-    let writer = fixture.writer_under("public_resource");
+    let fixture = Fixture::with(&moloch_chain::Setup { policy: "public_resource".into(), ..Default::default() }, TINY);
+    let writer = fixture.writer();
     (0..4).for_each(|number| drop(writer.append(&event(number)).unwrap()));
     let wanted = Filter { resource: Some("resource-1-name".into()), ..Filter::default() };
     let mut term = crc32fast::Hasher::new_with_initial(Field::Resource as u32);

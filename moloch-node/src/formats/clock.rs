@@ -250,6 +250,7 @@ pub fn is_zone(word: &str) -> bool {
         [b'+' | b'-', a, b, c, d] | [b'+' | b'-', a, b, b':', c, d] => {
             [a, b, c, d].iter().all(|it| it.is_ascii_digit())
         }
+        [b'+' | b'-', a, b] => a.is_ascii_digit() && b.is_ascii_digit(),
         [b'A'..=b'Z', .., b'T' | b'C' | b'K'] => {
             ZONES.iter().any(|(name, _)| *name == word) || OTHER_ZONES.contains(&word)
         }

@@ -86,8 +86,10 @@ impl Gateway {
         let mut sender = sender.flatten().ok_or_else(denied)?;
         let compression = decode::named(text(&head.headers, header::CONTENT_ENCODING))?;
         let key = head.headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
-        let (idempotency_key, (options, marks)) =
+        let (idempotency_key, (options, mut marks)) =
             (key.map(|key| key.as_bytes().to_vec()), self.parameters(&head.uri, route)?);
+        // What a token fixes stands, whatever its sender says.
+        marks.retain(|name, _| sender.marks.iter().all(|(fixed, _)| fixed != name));
         if !marks.is_empty() {
             sender = Arc::new(Arc::unwrap_or_clone(sender).marking(marks)?);
         }

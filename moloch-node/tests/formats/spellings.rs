@@ -86,6 +86,8 @@ fn times_are_read_in_their_own_zone_and_unit() {
         sshd.invalid_user|bo|core|
         <13>2026-03-01 11:30:00 +0200 core cron[1]: x
         cron.message||core|
+        Mar  1 12:30:00 +03 core cron[1]: x
+        cron.message||core|
         <189>7: core: Mar  1 2026 04:30:00 EST: %SYS-5-RELOAD: now
         syslog.message||core|
         <189>8: *Mar  1 09:30:00.000: %SYS-5-RELOAD: now
@@ -97,6 +99,7 @@ fn times_are_read_in_their_own_zone_and_unit() {
         let record = format!(r#"{{"type":"a","time":"01 Jul 2026 09:30:00 {zone}"}}"#);
         assert!(matches!(refusal(record, &options()), FormatError::Ambiguous { .. }));
     }
+    assert_eq!(kinds(&read("<189>9: Mar  1 09:30:00.000 Paris: %SYS-5-RELOAD: now")), ["unparsed"]);
     let mut untimed = Splitter::open(&br#"{"event":"words"}"#[..], &options()).unwrap();
     assert!(untimed.next_chunk().unwrap().unwrap().map(0, Fields::default()).is_untimed);
     assert!(untimed.assumptions()[0].contains("no time"));
@@ -151,6 +154,8 @@ fn failures_actors_and_resources_are_found_where_each_vendor_puts_them() {
         postgres.login|bo|crm|failure
         {"timestamp":"NOW","textPayload":"[9]: [1-1] db=crm,user=bo ERROR:  permission denied for table t"}
         postgres.error|bo|crm|denied
+        2026-03-01 09:30:00 UTC [9] bo@crm LOG:  00000: connection authorized: user=bo
+        postgres.login|bo|crm|success
         Mar  1 00:00:00 box kernel: [ 1.5] audit: type=1400 audit(1772357400.000:4): apparmor="DENIED" name="/x"
         auditd.AVC|||denied
         Mar  1 09:30:00 box audit[4]: USER_AUTH pid=4 auid=7 msg='res=failed'

@@ -208,6 +208,12 @@ fn no_parameter_is_ignored_and_each_refusal_is_counted() {
 
     shipping.post("/services/collector/raw?host=web&index=main", &[], numbered(0..1)).is(200, "");
     assert_eq!(shipping.site.count("--attr hec.host=web --attr hec.index=main"), 1);
+    let fixed = format!("Bearer {}", shipping.site.ok("token new fixed --set hec.index=own").trim());
+    shipping
+        .server
+        .post("/services/collector/raw?index=main", &[("authorization", &fixed)], numbered(0..1))
+        .is(200, "");
+    assert_eq!(shipping.site.count("--attr hec.index=own"), 1);
     answer(agent().options(format!("{}/services/collector/event/1.0", shipping.server.url)).call()).is(200, "");
 }
 

@@ -172,7 +172,7 @@ fn following_finds_what_was_rotated_away_between_two_looks() {
 fn a_followed_directory_gives_each_new_file() {
     let site = Site::with_chain();
     fs::create_dir_all(site.path("trail/day")).unwrap();
-    site.write("trail/a", numbered(0..2));
+    site.write("trail/a", numbered(0..2) + r#"{"type":"half"#);
     let _following = Process(site.command("import trail --follow").stdout(Stdio::null()).spawn().unwrap());
     eventually(|| site.count("") == 2);
     site.write("trail/day/b", numbered(2..5));

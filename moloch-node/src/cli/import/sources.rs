@@ -21,6 +21,8 @@ use crate::{
 
 /// How often a followed directory is listed. A file is taken once it has not changed between two listings.
 const LIST_EVERY: Duration = Duration::from_secs(1);
+/// A last line without its end may be half written, until its file has been the same for this many listings.
+const FINISHED_LISTINGS: u32 = 60;
 
 /// A log, which was recognised as one.
 pub enum Source {
@@ -231,17 +233,18 @@ impl Teller<'_> {
     }
 
     fn watch(&mut self, directory: &Path, options: &Options) -> Result<bool> {
-        // Each file as it was last listed, and whether it was read so.
-        let mut listed = HashMap::<PathBuf, (State, bool)>::new();
+        // Each file as it was last listed, and in how many listings since then it has been the same.
+        let mut listed = HashMap::<PathBuf, (State, u32)>::new();
         loop {
             let before = std::mem::take(&mut listed);
             for (path, state) in files_in(directory)? {
-                let was_read =
-                    before.get(&path).filter(|(earlier, _)| *earlier == state).map(|(_, was_read)| *was_read);
-                if was_read == Some(false) && !self.if_log(&path, options)? {
+                let earlier = before.get(&path).filter(|(earlier, _)| *earlier == state);
+                let quiet = earlier.map_or(0, |(_, quiet)| quiet.saturating_add(1));
+                let options = Options { follow: quiet < FINISHED_LISTINGS, ..options.clone() };
+                if matches!(quiet, 1 | FINISHED_LISTINGS) && !self.if_log(&path, &options)? {
                     return Ok(false);
                 }
-                listed.insert(path, (state, was_read.is_some()));
+                listed.insert(path, (state, quiet));
             }
             thread::sleep(LIST_EVERY);
         }

@@ -139,7 +139,7 @@ pub fn read(text: &str) -> Result<Event<'_>, Fault> {
     // A system call is only the setting of a more telling record, such as an AVC, that shares its event.
     let setting = ["SYSCALL", "EXECVE", "CWD", "PATH", "PROCTITLE", "SOCKADDR", "BPRM_FCAPS", "EOE"];
     let kind = lines.iter().find(|line| !setting.contains(&line.kind)).unwrap_or(first).kind;
-    let kind = if privacy::is_identifier(kind) { kind } else { "UNKNOWN" };
+    let kind = if privacy::is_identifier(kind) && privacy::is_type(kind) { kind } else { "UNKNOWN" };
     let millis = i64::try_from(first.second).unwrap_or(i64::MAX).saturating_mul(1000);
     let time = clock::from_millis(millis.saturating_add(first.millis.into()))?;
     let mut event = Event::new(["auditd.", kind].concat()).time(time);

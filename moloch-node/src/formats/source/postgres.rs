@@ -85,6 +85,14 @@ impl<'a> Entry<'a> {
         let (head, message) = text.split_once(":  ")?;
         let (prefix, severity) = head
             .split_at(head.rfind(|it: char| !it.is_ascii_uppercase()).map_or(0, |at| head.ceil_char_boundary(at + 1)));
+        // With `log_error_verbosity = verbose`, the message begins with its SQLSTATE.
+        let is_state = |code: &str| {
+            code.len() == 5
+                && code.contains(char::is_numeric)
+                && code.bytes().all(|it| it.is_ascii_digit() || it.is_ascii_uppercase())
+        };
+        let coded = message.split_once(": ").filter(|(code, _)| is_state(code));
+        let (state, message) = coded.map_or((None, message), |(code, rest)| (Some(code), rest));
         let entry = is_severity(severity).then_some(Entry {
             time: None,
             is_guessed: false,
@@ -92,7 +100,7 @@ impl<'a> Entry<'a> {
             database: None,
             client: None,
             severity,
-            state: None,
+            state,
             message,
         })?;
         match context.line_prefix {

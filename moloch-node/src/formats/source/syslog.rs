@@ -191,8 +191,16 @@ impl<'a> Line<'a> {
     fn cisco(mut text: &'a str) -> Option<Line<'a>> {
         let mut host = None;
         for _ in 0..4 {
-            if let Some((stamp, rest)) = short_stamp(text.trim_start_matches(['*', '.'])) {
-                return rest.trim_start().starts_with('%').then(|| Line::tagged(Some(stamp), host, rest.trim_start()));
+            if let Some((mut stamp, rest)) = short_stamp(text.trim_start_matches(['*', '.'])) {
+                let mut rest = rest.trim_start();
+                // The zone has whatever name the device was given for it.
+                if let Stamp::Short { zone, .. } = &mut stamp
+                    && let (name, after) = word(rest)
+                    && !name.starts_with('%')
+                {
+                    (*zone, rest) = (name.strip_suffix(':')?, after);
+                }
+                return rest.starts_with('%').then(|| Line::tagged(Some(stamp), host, rest));
             }
             let (field, rest) = text.split_once(": ").filter(|(field, _)| field.is_empty() || is_host(field))?;
             (host, text) = (Some(field).filter(|it| !it.bytes().all(|digit| digit.is_ascii_digit())).or(host), rest);
