@@ -54,11 +54,13 @@ impl Chain {
         let noted = tip.spare.whole(tip.trust.chain())?;
         let note = LastSigned::new(home, options.disk.clone());
         let rejoining = Rejoining::new(home, options.disk.clone());
-        let has_later_epoch = tip.trust.last_epoch() > own.epoch() || noted_epoch(&own, &noted) > own.epoch();
-        let has_company = home.has_peers() || has_other_nodes(&tip, &own, &noted);
+        let has_lost_acts = !acts_after(&own, &noted).is_empty();
+        let newest = if has_lost_acts { &noted } else { &*own };
+        let has_later_epoch = tip.trust.last_epoch() > own.epoch() || newest.epoch() > own.epoch();
+        let has_company = home.has_peers() || has_other_nodes(&tip, newest);
 
         let is_whole = note.read()?.is_some_and(|signed| check_extends(tip.appender.store(), &signed).is_ok());
-        if is_whole && !has_later_epoch && acts_after(&own, &noted).is_empty() && rest == Rest::PerhapsWithPeers {
+        if is_whole && !has_later_epoch && !has_lost_acts && rest == Rest::PerhapsWithPeers {
             return Ok(Accepted {
                 size: head.size,
                 rejoins: has_company && rejoining.is_marked(),
@@ -104,13 +106,8 @@ fn is_at_hand(options: &Options, listed: &ListedKey) -> bool {
     options.validators.iter().any(|key| *key.public() == listed.key)
 }
 
-fn noted_epoch(own: &Governance, noted: &Governance) -> u32 {
-    if acts_after(own, noted).is_empty() { own.epoch() } else { noted.epoch() }
-}
-
 /// Whether the newest acts or the newest epoch that anything at hand tells of have more than one node's key.
-fn has_other_nodes(tip: &Tip, own: &Governance, noted: &Governance) -> bool {
-    let by_acts = if acts_after(own, noted).is_empty() { own } else { noted };
+fn has_other_nodes(tip: &Tip, by_acts: &Governance) -> bool {
     let nodes = by_acts.current_keys(Role::Validator).chain(by_acts.current_keys(Role::Replica));
     let by_trust = tip.trust.epochs().last().map_or(0, |epoch| epoch.validators.len());
     nodes.count() > 1 || tip.trust.last_epoch() > by_acts.epoch() && by_trust > 1

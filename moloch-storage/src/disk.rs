@@ -38,6 +38,19 @@ pub enum Operation<'a> {
     SyncDirectory(&'a Path),
 }
 
+impl<'a> Operation<'a> {
+    /// The file or directory that it changes. For a rename, that is the new name.
+    pub fn path(&self) -> &'a Path {
+        match *self {
+            Operation::Write(file, ..) | Operation::Truncate(file, _) | Operation::Sync(file) => &file.path,
+            Operation::Create(path)
+            | Operation::Rename(_, path)
+            | Operation::Remove(path)
+            | Operation::SyncDirectory(path) => path,
+        }
+    }
+}
+
 /// What carries out [`Operation`]s.
 pub trait Disk: Send + Sync {
     /// Carries one out.
@@ -92,13 +105,7 @@ impl Directory {
     }
 
     pub(crate) fn perform(&self, operation: Operation<'_>) -> Result<()> {
-        let path = match operation {
-            Operation::Write(file, ..) | Operation::Truncate(file, _) | Operation::Sync(file) => &file.path,
-            Operation::Create(path)
-            | Operation::Rename(_, path)
-            | Operation::Remove(path)
-            | Operation::SyncDirectory(path) => path,
-        };
+        let path = operation.path();
         self.disk.perform(operation).map_err(Error::io(path))
     }
 

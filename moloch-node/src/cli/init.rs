@@ -11,8 +11,8 @@ pub struct Init {
     /// The chain's name, which its checkpoints carry
     #[arg(long, default_value = "audit")]
     name: String,
-    /// The policy of a writer that names none. The default seals the actor, attribute values and metadata. Built-in
-    /// policies that seal less than this one are off
+    /// The policy of a writer that names none. The default seals the actor, resource, attribute values and metadata.
+    /// Built-in policies that seal less than this one are off
     #[arg(long, default_value = "default", value_parser = Policy::BUILT_IN)]
     policy: String,
     /// standard: X-Wing and ML-DSA-44; high: MLKEM1024-P384 and ML-DSA-87. It cannot be changed later

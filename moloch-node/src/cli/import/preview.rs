@@ -56,7 +56,7 @@ pub fn show(context: &Context, sources: Vec<Source>, policy: Option<&str>) -> Re
 
 /// Those of the chain's policy, or before there is a chain, of the built-in one.
 fn public_fields(context: &Context, name: Option<&str>) -> Result<(String, Fields)> {
-    let built_in = Policy::built_in().into_iter().find(|policy| policy.name == name.unwrap_or(Policy::BUILT_IN[0]));
+    let built_in = Policy::built_in_named(name.unwrap_or(Policy::BUILT_IN[0]));
     let policy = match built_in.filter(|_| !context.has_trust()) {
         Some(policy) => policy,
         None => context.client()?.view().governance.policy(name)?.policy.clone(),

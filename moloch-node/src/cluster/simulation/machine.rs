@@ -63,14 +63,7 @@ struct ApartFromCatalogs(Arc<FaultyDisk>);
 
 impl Disk for ApartFromCatalogs {
     fn perform(&self, operation: Operation<'_>) -> io::Result<()> {
-        let path = match operation {
-            Operation::Write(file, ..) | Operation::Truncate(file, _) | Operation::Sync(file) => &file.path,
-            Operation::Create(path)
-            | Operation::Rename(_, path)
-            | Operation::Remove(path)
-            | Operation::SyncDirectory(path) => path,
-        };
-        if is_catalog(path) { RealDisk.perform(operation) } else { self.0.perform(operation) }
+        if is_catalog(operation.path()) { RealDisk.perform(operation) } else { self.0.perform(operation) }
     }
 }
 
