@@ -64,6 +64,7 @@
 //! | `cloud` | archives on S3, Google Cloud Storage and Azure |
 //! | `sql` | parsing an [`Expression`] from SQL's WHERE clause |
 //! | `passphrase` | key files that are protected by a passphrase |
+//! | `private-search` | `similar::private`: similarity search that hides the query from its server |
 //! | `zk` | making and checking zero-knowledge attestations |
 //!
 //! # Modules
@@ -73,6 +74,7 @@
 //! | [`client`] | checks a chain's answers, and submits bundles and admin acts |
 //! | [`writer`], [`receipt`], [`pool`] | record events |
 //! | [`reader`] | searches and opens events, and handles releases and grants |
+//! | [`similar`] | ranks activities by their likeness to a text or an event |
 //! | [`archive`] | object stores, and the packs in them |
 //! | [`proof`] | makes and checks proofs for auditors |
 //! | [`ledger`], `remote` | the unchecked interface of a chain, and its HTTP implementation |
@@ -107,6 +109,7 @@ pub mod receipt;
 #[cfg(feature = "client")]
 #[cfg_attr(docsrs, doc(cfg(feature = "client")))]
 pub mod remote;
+pub mod similar;
 pub mod threads;
 pub mod writer;
 

@@ -6,10 +6,13 @@
 //! # Features
 //!
 //! - `zk`: zero-knowledge proofs about committed values.
+//! - `bfv`: homomorphic encryption, for private search.
 //! - `parallel`: those proofs use rayon's threads.
 
 pub mod aead;
 mod backend;
+#[cfg(feature = "bfv")]
+pub mod bfv;
 pub mod hash;
 mod kem;
 mod secret;

@@ -91,6 +91,8 @@ pub(crate) struct ServeConfig {
     pub listen: SocketAddr,
     /// How long one count may take.
     pub count_seconds: NonZero<u16>,
+    /// The most memory for the indexes of private searches.
+    pub similar_mib: NonZero<u32>,
 }
 
 /// The table `[tls]`: either names, or a certificate and its key.
@@ -139,7 +141,11 @@ impl Default for NodeConfig {
 
 impl Default for ServeConfig {
     fn default() -> ServeConfig {
-        ServeConfig { listen: (Ipv4Addr::LOCALHOST, 7483).into(), count_seconds: const { NonZero::new(30).unwrap() } }
+        ServeConfig {
+            listen: (Ipv4Addr::LOCALHOST, 7483).into(),
+            count_seconds: const { NonZero::new(30).unwrap() },
+            similar_mib: const { NonZero::new(2048).unwrap() },
+        }
     }
 }
 

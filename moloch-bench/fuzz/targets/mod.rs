@@ -12,6 +12,7 @@ pub mod note;
 pub mod peer;
 pub mod proof;
 pub mod request;
+pub mod similar;
 pub mod stark;
 pub mod statement;
 pub mod syslog;
@@ -36,7 +37,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 16] = targets![
-    answer, block, body, bundle, expression, wal, log, note, peer, proof, request, stark, statement, syslog, text_file,
-    writer
+pub const TARGETS: [Target; 17] = targets![
+    answer, block, body, bundle, expression, wal, log, note, peer, proof, request, similar, stark, statement, syslog,
+    text_file, writer
 ];

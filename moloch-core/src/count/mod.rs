@@ -62,6 +62,8 @@ pub struct Sum {
     pub numbers: u64,
     /// How many values it lacks, since they are sealed to others.
     pub sealed: u64,
+    /// The least and the greatest of the integers, or of the times in nanoseconds.
+    pub extremes: Option<(i64, i64)>,
 }
 
 impl Grouping {
@@ -99,7 +101,13 @@ impl Sum {
     /// Adds a column's value, from what an event stores for it if that is known.
     pub(crate) fn add(&mut self, column: &Column, stored: Option<Cell<'_>>) {
         self.sealed += u64::from(stored.is_none());
-        let Some(number) = stored.and_then(|stored| column.value(stored).number()) else { return };
+        let Some(value) = stored.map(|stored| column.value(stored)) else { return };
+        match value {
+            Cell::Integer(integer) => self.reach(integer, integer),
+            Cell::Time(time) => self.reach(time.nanos(), time.nanos()),
+            _ => {}
+        }
+        let Some(number) = value.number() else { return };
         self.numbers += 1;
         match number {
             Number::Integer(integer) => self.integers += i128::from(integer),
@@ -112,6 +120,14 @@ impl Sum {
         self.fractions = self.fractions.into_iter().chain(other.fractions).reduce(|one, other| one + other);
         self.numbers += other.numbers;
         self.sealed += other.sealed;
+        if let Some((least, greatest)) = other.extremes {
+            self.reach(least, greatest);
+        }
+    }
+
+    fn reach(&mut self, least: i64, greatest: i64) {
+        let (own_least, own_greatest) = self.extremes.unwrap_or((least, greatest));
+        self.extremes = Some((own_least.min(least), own_greatest.max(greatest)));
     }
 }
 

@@ -309,6 +309,16 @@ impl Reader {
         Ok(())
     }
 
+    /// Whether a grant was recorded at or after an index. One may open events that the keys did not open before.
+    ///
+    /// # Errors
+    /// The [chain errors](crate#errors).
+    pub fn has_grant_from(&self, index: EventIndex) -> Result<bool> {
+        let after = index.0.checked_sub(1).map(EventIndex);
+        let grants = Filter { kind: Some(Statement::GRANT.into()), system: true, after, ..Filter::default() };
+        Ok(self.query(&grants)?.limit(1).try_count()? > 0)
+    }
+
     /// The system events of one type that pass a filter.
     fn statements(&self, kind: &str, filter: Filter) -> Result<Vec<(Record, Statement)>> {
         let filter = Filter { kind: Some(kind.to_owned()), system: true, ..filter };

@@ -39,6 +39,8 @@ use moloch_protocol::{
 };
 use parking_lot::Mutex;
 
+#[cfg(feature = "private-search")]
+use crate::similar::{Probe, private};
 use crate::{
     archive::api::Request,
     client::Client,
@@ -181,6 +183,17 @@ fn answered(outcome: Result<Vec<u8>>) -> Result<Vec<u8>> {
     match outcome {
         Err(Error::Uncertain(why)) => Err(Error::new(UnavailableReason::NoAnswer, why)),
         outcome => outcome,
+    }
+}
+
+#[cfg(feature = "private-search")]
+impl Endpoint {
+    /// A [private search](crate::similar::private::search) through `moloch serve`, with a read token.
+    ///
+    /// # Errors
+    /// Those of the search, [`Error::Denied`] if the token is not in force, and [`Error::Unavailable`].
+    pub fn similar(&self, token: &str, probe: &Probe, top: usize) -> Result<private::Found> {
+        private::search(probe, top, |step, request| answered(self.post(step.path(), Some(token), request, None)))
     }
 }
 

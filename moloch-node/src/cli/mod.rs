@@ -39,6 +39,7 @@ mod serve;
 mod settings;
 mod show;
 mod signals;
+mod similar;
 mod status;
 mod table;
 mod token;
@@ -96,6 +97,8 @@ enum Command {
     Query(query::Query),
     /// Show one event in full
     Show(show::Show),
+    /// Find the activities that resemble a text or an event
+    Similar(similar::Similar),
     /// Feed events to Parquet files, Splunk or a webhook
     Export(export::Export),
     /// Serve events as JSON to the holders of read tokens
@@ -179,6 +182,7 @@ impl Cli {
             self.command,
             Command::Query(_)
                 | Command::Show(_)
+                | Command::Similar(_)
                 | Command::Export(_)
                 | Command::Checkpoint
                 | Command::Trust(_)
@@ -205,6 +209,7 @@ impl Cli {
             Command::Import(command) => command.run(context),
             Command::Query(command) => command.run(context),
             Command::Show(command) => command.run(context),
+            Command::Similar(command) => command.run(context),
             Command::Export(command) => command.run(context),
             Command::Serve(command) => command.run(context),
             Command::Checkpoint => trust::checkpoint(context),

@@ -28,7 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use moloch_core::{Client, Error, Home, Key, Query, Reader, Record, Result, Role};
+use moloch_core::{Client, Error, Filter, Home, Key, Query, Reader, Record, Result, Role, similar::Activities};
 use parking_lot::Mutex;
 
 use crate::{
@@ -56,6 +56,7 @@ struct Explorer {
     custodians: BTreeMap<String, Reader>,
     event_count: Mutex<event_count::EventCount>,
     summaries: pages::Summaries,
+    activities: Mutex<Activities>,
     /// The last search that was stopped, so that it can go on.
     stopped: Mutex<Option<listing::Listing>>,
     /// Held from looking for an equal request or approval until the new one is on the chain.
@@ -90,6 +91,7 @@ pub fn start(home: &Home, client: &Client, keys: Keys, listen: SocketAddr) -> Re
         keys,
         event_count: Mutex::default(),
         summaries: pages::Summaries::default(),
+        activities: Activities::new(Filter::default()).into(),
         stopped: Mutex::default(),
         writing: Mutex::default(),
         downloads: downloads::Downloads::default(),

@@ -102,7 +102,7 @@ impl Drop for Lease {
 impl Frontend {
     /// A whole body. It is charged as it arrives, so that announcing a large one holds nothing.
     pub async fn receive(&self, mut body: Body, limit_bytes: usize) -> Result<(Vec<u8>, Lease), Fault> {
-        let too_large = || Fault::too_large(format!("the body is larger than {} MiB", limit_bytes >> 20));
+        let too_large = || Fault::too_large(format!("the body is larger than {}", size(limit_bytes)));
         let announced = usize::try_from(body.size_hint().lower()).ok().filter(|bytes| *bytes <= limit_bytes);
         let announced = announced.ok_or_else(too_large)?;
         let mut bytes = Vec::new();
@@ -130,4 +130,8 @@ impl Frontend {
         }
         Ok((bytes, lease))
     }
+}
+
+fn size(bytes: usize) -> String {
+    if bytes.is_multiple_of(1 << 20) { format!("{} MiB", bytes >> 20) } else { format!("{bytes} bytes") }
 }

@@ -38,8 +38,8 @@ pub struct Question<'a> {
 
 pub struct Answer {
     pub body: Vec<u8>,
-    /// How many events it gives or counts.
-    pub events: u64,
+    /// How many events it gives or counts, unless it is no read and goes unrecorded.
+    pub events: Option<u64>,
 }
 
 /// The part of the log that later pages have yet to search.
@@ -79,7 +79,7 @@ impl Question<'_> {
         let complete = untested == 0 && self.opens_boundary()?;
         writeln!(body, r#"],"cursor":{},"complete":{complete}}}"#, json!(rest.cursor()))
             .expect("writing to memory cannot fail");
-        Ok(Answer { body, events })
+        Ok(Answer { body, events: Some(events) })
     }
 
     pub fn count(&self) -> Result<Answer, Fault> {
@@ -104,7 +104,7 @@ impl Question<'_> {
             "{{\"count\":{events},\"groups\":[{}],\"more\":{more},\"complete\":{complete}}}\n",
             listed.join(",")
         );
-        Ok(Answer { body: body.into(), events })
+        Ok(Answer { body: body.into(), events: Some(events) })
     }
 
     pub fn proof(&self, index: &str) -> Result<Answer, Fault> {
@@ -127,25 +127,25 @@ impl Question<'_> {
         let prepared =
             Plan { reveal, ..Plan::new(Selection::Event(index)) }.prepare(self.reader).map_err(unless_input)?;
         assert!(prepared.acts().is_empty(), "only a writer or an erasure brings the acts into a proof");
-        Ok(Answer { body: prepared.write(Vec::new(), |_| ()).map_err(withheld)?, events: 1 })
+        Ok(Answer { body: prepared.write(Vec::new(), |_| ()).map_err(withheld)?, events: Some(1) })
     }
 
     /// The two expressions are parsed apart, so no text of the request's can change the token's.
-    fn filter(&self) -> Result<Filter, Fault> {
+    pub fn filter(&self) -> Result<Filter, Fault> {
         let boundary = self.holder.boundary.as_ref().map(Expression::as_boundary);
         let expression = boundary.into_iter().chain(self.parameters.parsed("where")?).reduce(Expression::and);
         Ok(Filter { expression, ..Filter::default() })
     }
 
     /// Whether the boundary can be tested on every event. Only sessions decide that, so no request can learn from it.
-    fn opens_boundary(&self) -> Result<bool, Fault> {
+    pub fn opens_boundary(&self) -> Result<bool, Fault> {
         let Some(boundary) = &self.holder.boundary else { return Ok(true) };
         self.reader.opens_all(boundary.predicate().subjects().map(|subject| subject.field).collect()).map_err(withheld)
     }
 }
 
 /// A complaint about the request goes to its sender.
-fn unless_input(error: Error) -> Fault {
+pub fn unless_input(error: Error) -> Fault {
     if let Error::Input(_) = error { error.into() } else { withheld(error) }
 }
 

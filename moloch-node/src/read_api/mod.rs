@@ -4,16 +4,20 @@
 
 mod answers;
 mod parameters;
+mod similar;
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension,
+    body::Body,
     extract::{Path, State},
     http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
-use moloch_core::{Error, Event, Home, Key, Outcome, Reader, Result, Writer};
+use moloch_core::{
+    Error, Event, Home, Key, Outcome, Reader, Result, Writer, remote::api::MEDIA_TYPE, similar::private::Step,
+};
 use moloch_protocol::error::DeniedReason;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
@@ -25,6 +29,7 @@ use crate::{
 };
 use answers::{Answer, Question};
 use parameters::Parameters;
+use similar::Indexes;
 
 /// How many requests are worked on at once, and how long another waits for its turn.
 const TURNS: usize = 4;
@@ -72,6 +77,11 @@ const PROOF: Operation = Operation {
         "application/octet-stream",
     )
 };
+const SIMILAR: [(Step, &str); 3] = [
+    (Step::Index, "For `moloch similar --via`: brings the token's index of activities up to date, and describes it."),
+    (Step::Scores, "For `moloch similar --via`: scores every activity against an encrypted query."),
+    (Step::Rows, "For `moloch similar --via`: fetches activities without learning which."),
+];
 
 struct Api {
     frontend: Arc<Frontend>,
@@ -80,6 +90,7 @@ struct Api {
     recorder: Option<Recorder>,
     turns: Arc<Semaphore>,
     count_time: Duration,
+    indexes: Arc<Indexes>,
 }
 
 /// Records reads. A writer that has failed is replaced.
@@ -97,11 +108,12 @@ pub(crate) fn start(home: &Home, reader: Reader, writer_key: Option<Arc<Key>>, c
         frontend: service.frontend.clone(),
         tokens: Tokens::of(home, config),
         recorder: recorder.transpose()?,
+        indexes: Indexes::start(reader.clone(), (config.serve.similar_mib.get() as usize) << 20),
         reader,
         turns: Arc::new(Semaphore::new(TURNS)),
         count_time: Duration::from_secs(config.serve.count_seconds.get().into()),
     });
-    let routes = Routes::new()
+    let mut routes = Routes::new()
         .add(EVENTS, |State(api), headers, uri| serve(api, headers, uri, EVENTS, |question| question.events()))
         .add(COUNT, |State(api), headers, uri| serve(api, headers, uri, COUNT, |question| question.count()))
         .add(PROOF, |State(api), Path(index): Path<String>, headers, uri| {
@@ -109,6 +121,12 @@ pub(crate) fn start(home: &Home, reader: Reader, writer_key: Option<Arc<Key>>, c
         })
         .add(Operation::get("/healthz", "200 while the chain can be read, else 503.", Access::Open, TEXT), health)
         .add(Metrics::OPERATION, metrics);
+    for (step, summary) in SIMILAR {
+        let operation =
+            Operation { takes: &[MEDIA_TYPE], ..Operation::get(step.path(), summary, Access::Token, MEDIA_TYPE) };
+        routes = routes
+            .add(operation, move |State(api), headers, uri, body| similar(api, headers, uri, (step, operation), body));
+    }
     service.serve(config.serve.listen, routes.with_state(api).finish())?;
     Ok(service)
 }
@@ -121,6 +139,20 @@ async fn metrics(State(api): State<Arc<Api>>, Extension(peer): Extension<Peer>) 
     let mut text = api.frontend.exposition(peer)?;
     text.add("api_reads", "Requests that the read API has answered", &api.frontend.metrics.queries);
     Ok::<_, Fault>(text)
+}
+
+async fn similar(
+    api: Arc<Api>,
+    headers: HeaderMap,
+    uri: Uri,
+    (step, operation): (Step, Operation),
+    body: Body,
+) -> Result<Response, Fault> {
+    // A stranger's body is not worth receiving.
+    api.holder(&headers)?;
+    let (request, _lease) = api.frontend.receive(body, step.max_request_bytes()).await?;
+    let indexes = api.indexes.clone();
+    serve(api, headers, uri, operation, move |question| indexes.answer(question, step, &request)).await
 }
 
 async fn serve(
@@ -141,7 +173,9 @@ async fn serve(
         let mut lease = api.frontend.budget.lease();
         lease.grow(body.len())?;
         drop(turn);
-        api.record(&holder, &uri, events).map_err(withheld)?;
+        if let Some(events) = events {
+            api.record(&holder, &uri, events).map_err(withheld)?;
+        }
         api.frontend.metrics.queries.inc();
         let headers = [
             (header::CONTENT_TYPE, operation.gives),

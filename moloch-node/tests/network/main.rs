@@ -40,6 +40,7 @@ mod report;
 mod retention;
 mod s3;
 mod senders;
+mod similar;
 mod subject;
 mod syslog;
 mod text;

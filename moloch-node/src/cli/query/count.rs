@@ -130,7 +130,7 @@ fn hint_at_nulls(counting: &Counting, groups: &Groups) {
         }
     }
     for (at, column) in counting.grouping.sums.iter().enumerate() {
-        if groups.iter().all(|group| group.sums[at] == Sum::default()) {
+        if groups.iter().all(|group| group.sums[at].numbers + group.sums[at].sealed == 0) {
             hint(format!("a number in {column}"));
         }
     }

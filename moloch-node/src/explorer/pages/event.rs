@@ -9,7 +9,7 @@ use moloch_core::{
 use moloch_protocol::{block::EntryKind, field::Field, statement::Statement};
 use moloch_render::fields;
 
-use super::{custody, erasures, file_button, path, share};
+use super::{custody, erasures, file_button, path, share, similar};
 use crate::{
     explorer::{
         Explorer,
@@ -169,6 +169,7 @@ fn details(explorer: &Explorer, view: &View, governance: &Governance, record: &R
                 (html::card(if system { "Signer" } else { "Writer" }, writer))
             }
         }
+        @if !system { (similar::awaiting(record)) }
     })
 }
 

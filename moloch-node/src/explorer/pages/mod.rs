@@ -17,6 +17,7 @@ mod prove;
 mod rows;
 mod search;
 mod search_form;
+mod similar;
 mod source;
 mod summary;
 mod tail;
@@ -33,7 +34,7 @@ pub use verify::upload;
 
 type Page = fn(&Explorer, &Form, &Screen) -> Result<()>;
 
-pub const ALL: [(&str, Page); 17] = [
+pub const ALL: [(&str, Page); 18] = [
     ("/views/events", search::view),
     ("/views/event", event::view),
     ("/views/prove", proof_form::view),
@@ -43,6 +44,7 @@ pub const ALL: [(&str, Page); 17] = [
     ("/parts/about", about),
     ("/parts/total", summary::total),
     ("/parts/summary", summary::count_on),
+    ("/parts/similar", similar::find),
     ("/parts/tail", tail::follow),
     ("/parts/export", export::events),
     ("/parts/file", export::file),

@@ -36,9 +36,14 @@ pub fn row(record: &Record) -> Markup {
     }
 }
 
+/// As much of a value as fits a cell.
+pub fn short(text: &str) -> Markup {
+    html::text(&html::clipped(text, CELL_CHARACTERS))
+}
+
 /// A scalar field in short, unless it is hidden.
 fn cell(event: &Content, field: Field) -> Option<Markup> {
-    let text = |text: &Option<String>| text.as_deref().map(|text| html::text(&html::clipped(text, CELL_CHARACTERS)));
+    let text = |text: &Option<String>| text.as_deref().map(short);
     let value = match field {
         _ if event.hidden.contains(field) => return None,
         Field::Time => event.time.map(html::time),

@@ -13,7 +13,6 @@ use std::{
 use maud::{Markup, html};
 use moloch_core::{EventIndex, Filter, Reader, Result, client::View, reader::Tally};
 use moloch_protocol::governance::ErasureMark;
-use moloch_protocol::statement::Statement;
 use parking_lot::Mutex;
 
 use super::{progress, stop_button};
@@ -128,12 +127,10 @@ impl Summary {
     /// An erasure takes away events that were counted, a repair brings some back, and a grant opens some.
     fn forget_if_outdated(&mut self, reader: &Reader, view: &View, index_range: &Range<u64>) -> Result<()> {
         let now = (view.checkpoint.size().0, view.governance.erasure_mark());
-        let after = self.seen.0.checked_sub(1).map(EventIndex);
-        let grants = Filter { kind: Some(Statement::GRANT.into()), system: true, after, ..Filter::default() };
         if self.end == 0
             || self.seen.1 != now.1
             || self.gaps.is_damaged() && self.covers(index_range)
-            || reader.query(&grants)?.limit(1).try_count()? > 0
+            || reader.has_grant_from(EventIndex(self.seen.0))?
         {
             *self = Summary::default();
         }

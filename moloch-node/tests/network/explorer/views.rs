@@ -243,3 +243,17 @@ fn an_expression_searches_and_each_value_of_a_record_links_to_one() {
     ui.ask("/parts/summary", "where=actor+%3C%3E+%27eve%27").has(">40 matching events").has("ana").lacks("?actor=eve");
     ui.ask("/views/events", "where=acter+%3D+%27%3Cb%3E%27").has("did you mean actor").lacks("<b>");
 }
+
+#[test]
+fn an_event_leads_to_similar_ones_until_they_are_erased() {
+    let site = crate::similar::buckets();
+    let _node = site.serve("node");
+    let ui = Ui::start(&site, "");
+    ui.ask("/views/event", "index=2").has("Similar events").has("/parts/similar?index=2");
+    let found = ui.ask("/parts/similar", "index=2");
+    found.has("payro11-reports").has("&lt;b&gt;payroll").lacks("<b>");
+    let link = found.0.split("href=\"#/events?").nth(1).unwrap().split('"').next().unwrap();
+    assert_eq!(ui.ask("/views/events", link).rows(), [3, 2]);
+    site.ok("admin erase --actor bob --reason asked --yes");
+    ui.ask("/parts/similar", "index=2").has("holiday-photos").lacks("payro11");
+}
