@@ -1,7 +1,6 @@
-//! The pool of bundles, against a queue behind a mutex with the same bound. Its bundles hold one small event each.
+//! The pool of bundles. Its bundles hold one small event each.
 
 use std::{
-    collections::VecDeque,
     sync::{
         Barrier,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -16,66 +15,17 @@ use moloch_bench::{
     suite::{BATCH, Shape, batch_of, group},
 };
 use moloch_chain::rules::{check_new, check_signatures};
-use moloch_mempool::{Queue, Queued};
+use moloch_mempool::Queue;
 use moloch_protocol::sealing::CheckedBundle;
-use parking_lot::Mutex;
 
-moloch_bench::suite!(queue::<Queue<()>>, queue::<Locked>, from_events);
+moloch_bench::suite!(queue, from_events);
 
 const THREADS: [usize; 4] = [1, 2, 4, 8];
 const LIMIT_BYTES: usize = 1 << 30;
 /// What each thread adds in an iteration.
 const EACH: usize = 1000;
 
-trait Pool: Sync {
-    const NAME: &str;
-    type Taken;
-
-    fn empty() -> Self;
-    fn add(&self, bundle: CheckedBundle);
-    fn take(&self, most: usize) -> Vec<Self::Taken>;
-}
-
-impl Pool for Queue<()> {
-    const NAME: &str = "lock-free";
-    type Taken = Queued<()>;
-
-    fn empty() -> Self {
-        Queue::new(LIMIT_BYTES)
-    }
-
-    fn add(&self, bundle: CheckedBundle) {
-        self.admit(bundle, ()).unwrap();
-    }
-
-    fn take(&self, most: usize) -> Vec<Queued<()>> {
-        Queue::take(self, most).collect()
-    }
-}
-
-/// The bundles, and their bytes.
-struct Locked(Mutex<(VecDeque<CheckedBundle>, usize)>);
-
-impl Pool for Locked {
-    const NAME: &str = "mutex";
-    type Taken = CheckedBundle;
-
-    fn empty() -> Self {
-        Locked(Mutex::default())
-    }
-
-    fn add(&self, bundle: CheckedBundle) {
-        let (queue, bytes) = &mut *self.0.lock();
-        *bytes += bundle.bundle().bytes().len();
-        assert!(*bytes <= LIMIT_BYTES);
-        queue.push_back(bundle);
-    }
-
-    fn take(&self, most: usize) -> Vec<CheckedBundle> {
-        let (queue, bytes) = &mut *self.0.lock();
-        queue.drain(..most.min(queue.len())).inspect(|taken| *bytes -= taken.bundle().bytes().len()).collect()
-    }
-}
+type Pool = Queue<()>;
 
 /// Gives each input to a thread, and times them from the first one's start to the last one's end.
 fn race<T: Send>(inputs: Vec<T>, work: impl Fn(T) + Sync) -> Duration {
@@ -94,45 +44,45 @@ fn race<T: Send>(inputs: Vec<T>, work: impl Fn(T) + Sync) -> Duration {
 }
 
 /// The queue alone, with bundles that are checked already.
-fn queue<P: Pool>(criterion: &mut Criterion) {
+fn queue(criterion: &mut Criterion) {
     let scratch = Scratch::new().unwrap();
     let author = scratch.author(&scratch.writer_key(), "default").unwrap();
     let batch = Shape::Small.batch(1);
     let checked = |stream| check_new(author.domains(), author.bundle(stream, &batch)).unwrap();
     let bundles = (0..EACH as u64).map(checked).collect::<Vec<_>>();
-    let name = format!("mempool/{}", P::NAME);
-    let add_all = |pool: &P, bundles: Vec<_>| {
+    let name = "mempool/queue";
+    let add_all = |pool: &Pool, bundles: Vec<_>| {
         for bundle in bundles {
-            pool.add(bundle);
+            pool.admit(bundle, ()).unwrap();
         }
     };
 
-    group(criterion, &name, EACH as u64).bench_function(format!("take {EACH}"), |bencher| {
-        let full = || Some(P::empty()).inspect(|pool| add_all(pool, bundles.clone())).unwrap();
-        bencher.iter_batched(full, |pool| pool.take(EACH), BatchSize::PerIteration)
+    group(criterion, name, EACH as u64).bench_function(format!("take {EACH}"), |bencher| {
+        let full = || Some(Pool::new(LIMIT_BYTES)).inspect(|pool| add_all(pool, bundles.clone())).unwrap();
+        bencher.iter_batched(full, |pool| Vec::from_iter(pool.take(EACH)), BatchSize::PerIteration)
     });
     for threads in THREADS {
-        let once = |pool: P| race(vec![bundles.clone(); threads], |own| add_all(&pool, own));
-        group(criterion, &name, (threads * EACH) as u64).bench_function(format!("add/{threads} threads"), |bencher| {
-            bencher.iter_custom(|iterations| (0..iterations).map(|_| once(P::empty())).sum())
+        let once = |pool: Pool| race(vec![bundles.clone(); threads], |own| add_all(&pool, own));
+        group(criterion, name, (threads * EACH) as u64).bench_function(format!("add/{threads} threads"), |bencher| {
+            bencher.iter_custom(|iterations| (0..iterations).map(|_| once(Pool::new(LIMIT_BYTES))).sum())
         });
     }
     for (producers, consumers) in [(1, 1), (2, 2), (4, 1), (4, 4), (8, 1)] {
-        let once = |pool: P| {
+        let once = |pool: Pool| {
             let roles = [vec![Some(bundles.clone()); producers], vec![None; consumers]].concat();
             let left = AtomicUsize::new(producers * EACH);
             race(roles, |role| role.map_or_else(|| consume(&pool, &left), |own| add_all(&pool, own)))
         };
-        let mut group = group(criterion, &name, (producers * EACH) as u64);
+        let mut group = group(criterion, name, (producers * EACH) as u64);
         group.bench_function(format!("{producers} producers, {consumers} consumers"), |bencher| {
-            bencher.iter_custom(|iterations| (0..iterations).map(|_| once(P::empty())).sum())
+            bencher.iter_custom(|iterations| (0..iterations).map(|_| once(Pool::new(LIMIT_BYTES))).sum())
         });
     }
 }
 
-fn consume(pool: &impl Pool, left: &AtomicUsize) {
+fn consume(pool: &Pool, left: &AtomicUsize) {
     while left.load(Relaxed) > 0 {
-        match pool.take(64).len() {
+        match pool.take(64).count() {
             0 => thread::yield_now(),
             taken => _ = left.fetch_sub(taken, Relaxed),
         }
@@ -151,10 +101,11 @@ fn from_events(criterion: &mut Criterion) {
         group.sampling_mode(SamplingMode::Flat);
         for threads in THREADS {
             let once = || {
-                let pool = Queue::empty();
+                let pool = Pool::new(LIMIT_BYTES);
                 race(authors[..threads].iter().collect(), |author| {
                     for (stream, some) in (0..).zip(events[..each].chunks(at_once)) {
-                        pool.add(check_new(author.domains(), author.bundle(stream, &batch_of(some))).unwrap());
+                        let checked = check_new(author.domains(), author.bundle(stream, &batch_of(some))).unwrap();
+                        pool.admit(checked, ()).unwrap();
                     }
                 });
                 let taken: Vec<_> = pool.take(threads * each).collect();

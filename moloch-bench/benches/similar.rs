@@ -53,9 +53,12 @@ fn main() -> Result<()> {
     let tried = Vec::from_iter(names.sample(&mut random, NAMES_TRIED));
 
     println!("{} activities. The share of the exact top ten: by vectors alone, and after the shortlist", all.len());
-    for (kind, change) in
-        [("misspelt", misspelt as fn(&str, &mut StdRng) -> String), ("reordered", reordered), ("extended", extended)]
-    {
+    for (kind, change) in [
+        ("misspelt", misspelt as fn(&str, &mut StdRng) -> String),
+        ("reordered", reordered),
+        ("extended", extended),
+        ("one word", one_word),
+    ] {
         let probes = Vec::from_iter(tried.iter().map(|name| Ngrams::of([&*change(name, &mut random)])));
         let exact: Vec<Vec<f64>> =
             probes.par_iter().map(|probe| all.iter().map(|own| own.cosine(probe)).collect()).collect();
@@ -109,4 +112,9 @@ fn reordered(name: &str, random: &mut StdRng) -> String {
 
 fn extended(name: &str, random: &mut StdRng) -> String {
     format!("{name}{}", ["-backup", "2", "-old-copy", "_tmp"][random.random_range(..4usize)])
+}
+
+fn one_word(name: &str, random: &mut StdRng) -> String {
+    let words = name.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.choose(random).unwrap_or(name).into()
 }

@@ -24,7 +24,7 @@ static CHOSEN: OnceLock<(&Target, World)> = OnceLock::new();
 /// Opens the corpus's chain, and puts the target's seeds in the corpus before libFuzzer reads it.
 fn start() -> (&'static Target, World) {
     let name = env::var("TARGET").unwrap_or_default();
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/corpus");
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus");
     let target = TARGETS.iter().find(|target| target.name == name);
     let target = target.unwrap_or_else(|| panic!("set TARGET to one of {:?}", TARGETS.map(|target| target.name)));
     let world = World::open(&corpus.join("chain"));

@@ -29,9 +29,14 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 
 /// Writes a file of these [records](record), one a line.
 pub fn write_records(path: &Path, numbers: Range<u64>) -> Result<()> {
+    write_lines(path, numbers.map(record))
+}
+
+/// Writes a file of these lines, durably.
+pub fn write_lines(path: &Path, lines: impl Iterator<Item = String>) -> Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
-    for number in numbers {
-        writeln!(file, "{}", record(number))?;
+    for line in lines {
+        writeln!(file, "{line}")?;
     }
     Ok(file.into_inner()?.sync_all()?)
 }

@@ -1,19 +1,22 @@
-//! Bundles that have arrived, first in, first out. No thread ever waits for another to add or take one.
+//! Bundles that have arrived, first in, first out.
 //!
 //! A bundle counts against the limit from when it is admitted until it is dropped, so that the limit also covers
 //! those that a block builder holds.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
-use crossbeam::queue::SegQueue;
 use moloch_protocol::sealing::CheckedBundle;
+use parking_lot::Mutex;
 
 /// A queue of bundles, each with a ticket by which its submitter is told the outcome.
 pub struct Queue<T> {
-    queue: SegQueue<Queued<T>>,
+    queue: Mutex<VecDeque<Queued<T>>>,
     used_bytes: Arc<AtomicUsize>,
     limit_bytes: usize,
 }
@@ -45,7 +48,7 @@ pub struct Full;
 impl<T> Queue<T> {
     /// An empty queue for this many bytes of bundles.
     pub fn new(limit_bytes: usize) -> Queue<T> {
-        Queue { queue: SegQueue::new(), used_bytes: Arc::default(), limit_bytes }
+        Queue { queue: Mutex::default(), used_bytes: Arc::default(), limit_bytes }
     }
 
     /// Adds a bundle, if it fits.
@@ -53,18 +56,21 @@ impl<T> Queue<T> {
         let bytes = bundle.bundle().bytes().len();
         let with_it = |used: usize| Some(used + bytes).filter(|total| *total <= self.limit_bytes);
         self.used_bytes.fetch_update(Relaxed, Relaxed, with_it).or(Err(Full))?;
-        self.queue.push(Queued { bundle, ticket, _room: Room { bytes, used_bytes: self.used_bytes.clone() } });
+        let room = Room { bytes, used_bytes: self.used_bytes.clone() };
+        self.queue.lock().push_back(Queued { bundle, ticket, _room: room });
         Ok(())
     }
 
     /// Takes the oldest bundles, and at most `count`.
     pub fn take(&self, count: usize) -> impl Iterator<Item = Queued<T>> {
-        std::iter::from_fn(|| self.queue.pop()).take(count)
+        let mut queue = self.queue.lock();
+        let count = count.min(queue.len());
+        Vec::from_iter(queue.drain(..count)).into_iter()
     }
 
     /// Whether no bundle waits.
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.queue.lock().is_empty()
     }
 
     /// Whether more than half of the room is taken.

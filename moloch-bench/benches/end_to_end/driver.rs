@@ -1,13 +1,21 @@
 //! Moloch's driver. An event counts once its receipt has been checked: sealed, signed, validated, synced and indexed.
 
-use std::{fs::File, io::Read, path::Path, time::Instant};
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    ops::Range,
+    path::Path,
+    time::Instant,
+};
 
 use moloch_bench::process::Site;
 use moloch_chain::{Chain, Setup};
-use moloch_core::{Pending, Writer};
-use moloch_node::cli::bench::records::Events;
+use moloch_core::{Event, Outcome, Pending, Writer};
+use moloch_node::cli::bench::records::{Events, time_of};
+use moloch_protocol::json::{self, Step};
 
-use crate::{LINE_BYTES, Result, cluster::Cluster, network::Served};
+use crate::{LINE_BYTES, REAL, Result, cluster::Cluster, network::Served};
 
 /// As many as the peers' drivers take.
 const LONE_EVENTS: u64 = 3000;
@@ -27,6 +35,7 @@ pub fn main() -> Result<()> {
 fn on_one_validator(mode: &str, file: &Path, home: &str) -> Result<f64> {
     let chain = Chain::init(home, &Setup::default())?;
     Ok(match mode {
+        REAL => real_records(&chain.writer()?, file)?,
         "library" => in_bulk(&chain.writer()?, file, u64::MAX)?,
         "lone" => one_at_a_time(&chain.writer()?, file)?,
         "import" => import(home, file)?,
@@ -75,17 +84,52 @@ fn each_line(file: &Path, limit: u64, mut each: impl FnMut(u64, &str) -> Result<
 
 fn in_bulk(writer: &Writer, file: &Path, limit: u64) -> Result<f64> {
     let events = Events::default();
+    rate(writer, |record| each_line(file, limit, |number, line| record(&events.of(number, line))))
+}
+
+/// A service has its fields in hand, so they are found before the clock starts.
+fn real_records(writer: &Writer, file: &Path) -> Result<f64> {
+    let lines = || File::open(file).map(|file| BufReader::with_capacity(64 << 10, file));
+    let paths = ["eventName", "userIdentity.arn", "resources.0.ARN", "sourceIPAddress"].map(|path| {
+        Vec::from_iter(path.split('.').map(|step| step.parse().map_or(Step::Member(step.into()), Step::Element)))
+    });
+    let mut places: Vec<[Range<u32>; 4]> = Vec::new();
+    for line in lines()?.lines() {
+        let line = line?;
+        places.push(paths.each_ref().map(|path| {
+            let Some(quoted) = json::select(&line, path).pop() else { return 0..0 };
+            let start = (quoted.as_ptr().addr() - line.as_ptr().addr()) as u32;
+            start + 1..start + quoted.len() as u32 - 1
+        }));
+    }
+    rate(writer, |record| {
+        let (mut input, mut line) = (lines()?, String::new());
+        for (number, places) in (0..).zip(&places) {
+            line.clear();
+            input.read_line(&mut line)?;
+            let [kind, actor, resource, address] =
+                places.clone().map(|own| &line[own.start as usize..own.end as usize]);
+            let event = Event::new(kind).time(time_of(number)).actor(actor).outcome(Outcome::Success);
+            let event = if resource.is_empty() { event } else { event.resource(resource) };
+            record(&event.attribute("source_ip", address).metadata(line.trim_end().as_bytes()))?;
+        }
+        Ok(places.len() as u64)
+    })
+}
+
+/// Events a second, to the last receipt. `write` records them, and says how many they were.
+fn rate(writer: &Writer, write: impl FnOnce(&mut dyn FnMut(&Event<'_>) -> Result<()>) -> Result<u64>) -> Result<f64> {
     let started = Instant::now();
-    let mut waiting = std::collections::VecDeque::<Pending>::new();
-    let count = each_line(file, limit, |number, line| {
-        waiting.push_back(writer.record(&events.of(number, line))?);
+    let mut waiting = VecDeque::<Pending>::new();
+    let count = write(&mut |event| {
+        waiting.push_back(writer.record(event)?);
         while let Some(done) = waiting.pop_front_if(|oldest| oldest.is_done()) {
             done.wait()?;
         }
         Ok(())
     })?;
     for pending in waiting {
-        pending.wait().map(drop)?;
+        pending.wait()?;
     }
     Ok(count as f64 / started.elapsed().as_secs_f64())
 }

@@ -18,10 +18,11 @@ use std::{
 use chart::Bar;
 use moloch_bench::{
     Result,
+    cloudtrail::CloudTrail,
     process::ROLE,
     run::{self, Run},
     usage::Spent,
-    write_records,
+    write_lines, write_records,
 };
 
 #[global_allocator]
@@ -29,10 +30,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const LINE_BYTES: u64 = moloch_node::cli::bench::records::RECORD_BYTES as u64 + 1;
 
+/// The row that writes the records of `--cloudtrail`.
+const REAL: &str = "library-real";
+
 /// Each row's mode for Moloch, its mode for the peers if they have one, and its unit.
-const ROWS: [(&str, &str, &str); 13] = [
+const ROWS: [(&str, &str, &str); 14] = [
     ("library", "embedded", "events/s"),
     ("import", "embedded", "events/s"),
+    (REAL, "embedded", "events/s"),
     ("lone", "embedded-lone", "ms"),
     ("client", "remote", "events/s"),
     ("gateway", "remote", "events/s"),
@@ -55,6 +60,9 @@ struct Arguments {
     /// How many records the file has. It goes in TMPDIR, which is best in memory
     #[arg(long, default_value_t = 3_000_000)]
     events: u64,
+    /// Real CloudTrail records, one a line, which the row library-real repeats with new times, ids, addresses and users
+    #[arg(long, value_name = "FILE")]
+    cloudtrail: Option<PathBuf>,
     /// A peer to run beside Moloch; repeatable
     #[arg(long = "peer", value_name = "DRIVER")]
     peers: Vec<PathBuf>,
@@ -104,8 +112,15 @@ fn compare(mut arguments: Arguments) -> Result<()> {
         arguments.cluster_peers.push(build_peer("cometbft")?);
     }
     let file = tempfile::NamedTempFile::new()?.into_temp_path();
-    write_records(&file, 0..if arguments.run.bench { arguments.events } else { 1000 })?;
-    let rounds: Vec<Vec<Bar>> = (0..arguments.rounds.get()).map(|_| round(&arguments, &file)).collect::<Result<_>>()?;
+    let events = if arguments.run.bench { arguments.events } else { 1000 };
+    write_records(&file, 0..events)?;
+    let real = tempfile::NamedTempFile::new()?.into_temp_path();
+    if let Some(path) = &arguments.cloudtrail {
+        let records = CloudTrail::new(Some(path))?;
+        write_lines(&real, (0..events).map(|number| records.record(number)))?;
+    }
+    let rounds: Vec<Vec<Bar>> =
+        (0..arguments.rounds.get()).map(|_| round(&arguments, &file, &real)).collect::<Result<_>>()?;
     let median = |at: usize| {
         let mut bars: Vec<&Bar> = rounds.iter().map(|round| &round[at]).collect();
         bars.sort_by(|one, other| one.figure.total_cmp(&other.figure));
@@ -122,27 +137,29 @@ fn compare(mut arguments: Arguments) -> Result<()> {
 }
 
 /// Runs and prints each row once.
-fn round(arguments: &Arguments, file: &Path) -> Result<Vec<Bar>> {
+fn round(arguments: &Arguments, generated: &Path, real: &Path) -> Result<Vec<Bar>> {
     // Freeing blocks slows the run that follows. So nothing is deleted within a round, and a sync comes between two.
     Command::new("sync").status()?;
     let scratch = tempfile::tempdir_in(&arguments.run.directory)?;
     println!("{:<18}{:<16}{:>21}{:>14}{:>14}", "row", "product", "result", "memory, MB", "disk, MB");
     let is_wanted = |row: &str| match &arguments.rows[..] {
+        _ if row == REAL && arguments.cloudtrail.is_none() => false,
         [] => arguments.with_peers || !row.starts_with("cluster"),
         named => named.iter().any(|wanted| wanted == row),
     };
     let mut peers_ran = Vec::new();
     let mut bars = Vec::new();
     for (row, peer_mode, unit) in ROWS.into_iter().filter(|(row, ..)| is_wanted(row)) {
+        let file = if row == REAL { real } else { generated };
         let mut runs = vec![("moloch".into(), own_driver()?, row)];
         let peers = if row.starts_with("cluster") { &arguments.cluster_peers } else { &arguments.peers };
-        let peers = peers.iter().filter(|_| !peer_mode.is_empty() && !peers_ran.contains(&peer_mode));
+        let peers = peers.iter().filter(|_| !peer_mode.is_empty() && !peers_ran.contains(&(peer_mode, file)));
         runs.extend(
             peers.map(|peer| (peer.file_stem().unwrap_or_default().to_string_lossy(), Command::new(peer), peer_mode)),
         );
-        peers_ran.push(peer_mode);
+        peers_ran.push((peer_mode, file));
         for (product, mut command, mode) in runs {
-            let directory = scratch.path().join(format!("{product}-{mode}"));
+            let directory = scratch.path().join(format!("{product}-{row}"));
             // Every product finds the file in the page cache.
             std::io::copy(&mut File::open(file)?, &mut std::io::sink())?;
             let run = Spent::by(command.arg(mode).arg(file).arg(&directory))?;

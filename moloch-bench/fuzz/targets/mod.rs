@@ -9,6 +9,7 @@ pub mod bundle;
 pub mod expression;
 pub mod log;
 pub mod note;
+pub mod pack;
 pub mod peer;
 pub mod proof;
 pub mod request;
@@ -37,7 +38,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 17] = targets![
-    answer, block, body, bundle, expression, wal, log, note, peer, proof, request, similar, stark, statement, syslog,
-    text_file, writer
+pub const TARGETS: [Target; 18] = targets![
+    answer, block, body, bundle, expression, wal, log, note, pack, peer, proof, request, similar, stark, statement,
+    syslog, text_file, writer
 ];

@@ -11,6 +11,10 @@ use moloch_protocol::{
     spans,
     time::Time,
 };
+use moloch_storage::Spill;
+
+/// Past this many streams or sessions, a history moves them to temporary files.
+const HELD_ENTRIES: usize = 200_000;
 
 /// What the rules need to know of earlier blocks.
 pub trait History {
@@ -60,13 +64,22 @@ pub struct Changes {
     pub(super) acts: Vec<u64>,
     /// To save memory, these run across block headers.
     pub(super) written: Vec<Written>,
+    older_streams: Spill<(KeyNumber, StreamId), (u64, Hash)>,
+    older_sessions: Spill<SessionId, (KeyNumber, PolicyNumber)>,
 }
 
 impl Changes {
     /// Adds those of a later block.
     pub fn extend(&mut self, later: Changes) {
+        let steps = |streams: usize, sessions: usize| streams.max(sessions) / HELD_ENTRIES;
+        let before = steps(self.streams.len(), self.sessions.len());
         self.streams.extend(later.streams);
         self.sessions.extend(later.sessions);
+        if steps(self.streams.len(), self.sessions.len()) > before {
+            // With no room for the files, they stay in memory.
+            drop(self.older_streams.take(&mut self.streams));
+            drop(self.older_sessions.take(&mut self.sessions));
+        }
         self.granted.extend(later.granted);
         self.leaps.extend(later.leaps);
         let last_header = self.blocks.last().map(|(index, _)| *index);
@@ -87,11 +100,11 @@ impl Changes {
 
 impl History for Changes {
     fn stream_end(&self, writer: KeyNumber, stream: StreamId) -> Result<Option<(u64, Hash)>> {
-        Ok(self.streams.get(&(writer, stream)).copied())
+        Ok(self.streams.get(&(writer, stream)).copied().or_else(|| self.older_streams.get(&(writer, stream))))
     }
 
     fn session(&self, id: SessionId) -> Result<Option<(KeyNumber, PolicyNumber)>> {
-        Ok(self.sessions.get(&id).copied())
+        Ok(self.sessions.get(&id).copied().or_else(|| self.older_sessions.get(&id)))
     }
 
     fn is_granted(&self, id: SessionId) -> Result<bool> {
@@ -127,4 +140,28 @@ impl History for Changes {
 
 fn incomplete() -> Error {
     Error::input("the history in memory does not start at the genesis")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streams_and_sessions_that_have_left_the_memory_are_still_known() {
+        let block = |numbers: Range<u64>, position: u64| {
+            let mut changes = Changes::default();
+            for id in numbers.map(|number| u128::from(number).to_be_bytes()) {
+                changes.streams.insert((KeyNumber(1), StreamId(id)), (position, [7; 32]));
+            }
+            changes.sessions.insert(SessionId([position as u8; 16]), (KeyNumber(1), PolicyNumber(2)));
+            changes
+        };
+        let mut history = Changes::default();
+        history.extend(block(0..HELD_ENTRIES as u64, 1));
+        history.extend(block(5..6, 2));
+        assert_eq!((history.streams.len(), history.sessions.len()), (1, 1));
+        let position = |number: u128| history.stream_end(KeyNumber(1), StreamId(number.to_be_bytes())).unwrap();
+        assert_eq!([4, 5, u128::MAX].map(position), [Some((1, [7; 32])), Some((2, [7; 32])), None]);
+        assert_eq!([1, 2, 3].map(|id| history.session(SessionId([id; 16])).unwrap().is_some()), [true, true, false]);
+    }
 }

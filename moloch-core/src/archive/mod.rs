@@ -8,6 +8,8 @@ mod chunks;
 #[cfg(feature = "cloud")]
 mod cloud;
 pub(crate) mod columns;
+#[doc(hidden)]
+pub mod fuzzing;
 mod node;
 pub(crate) mod pack;
 mod settings;

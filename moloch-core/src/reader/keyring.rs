@@ -226,7 +226,8 @@ impl Reader {
         let cached = self.keyring.cache.as_ref().and_then(Cache::load);
         let is_ours = |(head, _): &(_, _)| consistency(&**self.client.ledger(), head, view.checkpoint.head()).is_ok();
         let Some((head, sessions)) = cached.filter(is_ours) else { return EventIndex(0) };
-        let known = sessions.into_iter().map(|cached| SessionKeys::new(self.client.domains(), cached));
+        let domains = self.client.domains();
+        let known: Vec<_> = sessions.into_par_iter().map(|cached| SessionKeys::new(domains, cached)).collect();
         self.keyring.state.lock().sessions.extend(known);
         EventIndex(head.size.0)
     }

@@ -49,7 +49,10 @@ pub struct Activities {
     end: u64,
     /// The size of the log and its erasures, when it last looked for what outdates it.
     seen: (u64, ErasureMark),
-    unread: u64,
+    /// How many events are left out, since the keys do not open their names or what the filter tests.
+    pub(super) unnamed: u64,
+    /// How many others lack features for that reason.
+    pub(super) unopened: u64,
     /// How often it has started again.
     pub(super) restarts: u64,
 }
@@ -66,7 +69,8 @@ impl Activities {
             bytes: 0,
             end: 0,
             seen: Default::default(),
-            unread: 0,
+            unnamed: 0,
+            unopened: 0,
             restarts: 0,
         }
     }
@@ -95,7 +99,9 @@ impl Activities {
         let query = reader.query(&self.filter)?;
         let size = query.view().checkpoint.size().0;
         self.forget_erased(&query.view().governance);
-        if self.features.len() < self.list.len() || self.unread > 0 && reader.has_grant_from(EventIndex(self.seen.0))? {
+        if self.features.len() < self.list.len()
+            || self.unnamed + self.unopened > 0 && reader.has_grant_from(EventIndex(self.seen.0))?
+        {
             self.restart();
         }
         self.seen.0 = size;
@@ -110,7 +116,7 @@ impl Activities {
             }
             self.add_records(batch)?;
         }
-        self.unread += query.untested();
+        self.unnamed += query.untested();
         failure.map_or(Ok(()), Err)?;
         self.end = query.unsearched().map_or(size, |rest| rest.start).max(self.end);
         Ok(query.is_done())
@@ -120,7 +126,7 @@ impl Activities {
     pub fn forget_erased(&mut self, governance: &Governance) {
         let erased = governance.maybe_erased_since(self.seen.1);
         let is_hit = |own: &Activity| spans::within(&erased, own.first_index.0..own.last_index.0 + 1).next().is_some();
-        if !erased.is_empty() && (self.unread > 0 || self.list.iter().any(is_hit)) {
+        if !erased.is_empty() && (self.unnamed > 0 || self.list.iter().any(is_hit)) {
             self.restart();
         }
         self.seen.1 = governance.erasure_mark();
@@ -144,9 +150,9 @@ impl Activities {
         EventIndex(self.end)
     }
 
-    /// How many events it lacks in whole or in part, since the keys at hand do not open them.
-    pub fn unread(&self) -> u64 {
-        self.unread
+    /// In how many events the keys at hand do not open all that this probe is compared with.
+    pub fn unread(&self, probe: &Probe) -> u64 {
+        self.unnamed + if probe.has_record { self.unopened } else { 0 }
     }
 
     /// About how much memory it takes.
@@ -178,8 +184,10 @@ impl Activities {
                 })?;
                 self.features.resize(self.list.len(), Features::NONE);
                 self.features[at].add(&features);
+                self.unopened += u64::from(!content.hidden.is_empty());
+            } else {
+                self.unnamed += 1;
             }
-            self.unread += u64::from(!content.hidden.is_empty());
             self.end = index.0 + 1;
         }
         Ok(())
@@ -192,12 +200,12 @@ impl Activities {
         let mut take = |_, part: &Part<'_>| match activity_of(part) {
             Some(activity) => self.add(activity).map(drop),
             None => {
-                self.unread += part.count;
+                self.unnamed += part.count;
                 Ok(())
             }
         };
         while tally.step(&grouping, &mut take)? {}
-        self.unread += tally.omissions().untested;
+        self.unnamed += tally.omissions().untested;
         Ok(())
     }
 

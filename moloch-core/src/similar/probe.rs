@@ -11,7 +11,7 @@ use moloch_protocol::{
 use super::{Activity, NAME_DIMENSIONS, Names, Ngrams, Vector, features::Features};
 
 /// How many activities are taken by their vectors, for their names to be compared exactly.
-pub const SHORTLIST: usize = 256;
+pub const SHORTLIST: usize = 512;
 /// Scores are rounded to this many steps, so that equal ones tie whatever the order of their sums.
 const SCORE_STEPS: f64 = 10_000.0;
 

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use moloch_core::{Error, Refusal};
-use moloch_protocol::error::{CheckReason, InputReason};
+use moloch_protocol::error::{CheckReason, DeniedReason, InputReason, UnavailableReason};
 
 use super::output::say;
 use crate::output::remedy::remedy;
@@ -21,15 +21,32 @@ pub fn exit_status(error: &Error) -> u8 {
 }
 
 /// Tells the user why `command`, such as "admin erase", failed, and what to do next.
-pub fn explain(command: &str, error: &Error) {
+pub fn explain(command: &str, is_private_search: bool, error: &Error) {
     let message = error.to_string();
     let message = message.trim_end();
-    match next_step(command, error) {
+    let step = if is_private_search { after_private_search(error) } else { next_step(command, error) };
+    match step {
         Some(step) => {
             say(format_args!("error: {message}"));
             say(format_args!("hint: {step}"));
         }
         None => say(format_args!("error: {message} (see `moloch {command} --help`)")),
+    }
+}
+
+/// That machine has only a token, so no command of a home's helps.
+fn after_private_search(error: &Error) -> Option<&'static str> {
+    match error {
+        Error::Denied(failure) if failure.reason() == DeniedReason::BadCredential => {
+            Some("ask the server's operator for a read token")
+        }
+        Error::Unavailable(failure) if failure.reason() == UnavailableReason::UnknownCertificate => {
+            Some("--ca FILE names the server's certificate authority")
+        }
+        Error::Unavailable(_) | Error::Check(_) => {
+            Some("check that `moloch serve` answers at that URL, and whether it takes http or https")
+        }
+        _ => None,
     }
 }
 

@@ -277,7 +277,8 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     let names = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand()).map(|(name, _)| name);
-    advice::explain(&Vec::from_iter(names).join(" "), &error);
+    let is_private_search = matches.subcommand_matches("similar").is_some_and(|own| own.contains_id("via"));
+    advice::explain(&Vec::from_iter(names).join(" "), is_private_search, &error);
     ExitCode::from(advice::exit_status(&error))
 }
 

@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io,
-    num::NonZero,
     path::{Path, PathBuf},
 };
 
@@ -25,7 +24,7 @@ use super::{
     context::Context,
     filters::Filters,
     output::{self, PLAIN},
-    query::accept_gap,
+    query::{accept_gap, hint_at_mistakes},
     table::{Fit, Table},
 };
 use crate::output::{describe::count, json::Object, render::escape_terminal};
@@ -49,8 +48,8 @@ pub struct Similar {
     #[arg(long, value_name = "FILE", group = "probe")]
     record: Option<PathBuf>,
     /// How many activities to list
-    #[arg(long, value_name = "N", default_value = "10")]
-    top: NonZero<usize>,
+    #[arg(long, value_name = "N", default_value = "10", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
+    top: usize,
     /// Succeed even if some events cannot be opened, and so are left out
     #[arg(long)]
     partial: bool,
@@ -83,15 +82,18 @@ impl Similar {
             None => self.given_probe()?,
         };
         let activities = output::working(SEARCHING, || Activities::read_for(&probe, &reader, &filter))?;
-        let matches = activities.most_similar(&probe, self.top.get());
+        let matches = activities.most_similar(&probe, self.top);
         print(context, &matches)?;
+        if activities.list().is_empty() {
+            hint_at_mistakes(&reader, &filter);
+        }
         if let Some(best) = matches.first().filter(|_| output::room().is_some() && !context.json) {
             let index = best.activity.last_index;
             output::say(format_args!(
                 "hint: `moloch show {index}` checks the first row's newest event; --json gives a --where for each row's events"
             ));
         }
-        match activities.unread() {
+        match activities.unread(&probe) {
             0 => Ok(()),
             unread => {
                 let gap = format!("the keys at hand do not open {} that may be similar", count(unread, "event"));
@@ -118,9 +120,12 @@ impl Similar {
             _ => Err(Error::input("a token is one word of ASCII")),
         })?;
         let authorities = self.ca.as_ref().map(|path| files::parse(path, |text| Ok(text.to_owned()))).transpose()?;
+        if authorities.is_some() && url.starts_with("http:") {
+            return Err(Error::input("--ca takes a URL that starts with https"));
+        }
         let server = Endpoint::new(url, authorities.as_deref())?;
         let probe = self.given_probe()?;
-        let found = output::working(SEARCHING, || server.similar(&token, &probe, self.top.get()))?;
+        let found = output::working(SEARCHING, || server.similar(&token, &probe, self.top))?;
         print(context, &found.matches)?;
         output::say("note: these results are the server's word. Looking one up there tells the server what you found");
         let gap = match found.crowded_out {
@@ -174,7 +179,7 @@ fn only_record(path: &Path) -> Result<Content, Box<dyn std::error::Error>> {
 }
 
 fn print(context: &Context, matches: &[Match]) -> Result<()> {
-    if matches.is_empty() && output::room().is_some() {
+    if matches.is_empty() && !context.json {
         output::say("No activity resembles that.");
     }
     if context.json {

@@ -96,16 +96,25 @@ fn what_cannot_be_compared_is_said() {
     site.fails("similar --record log", 2, "log: a second record starts on line 2");
     site.fails("similar --event 2 --via http://127.0.0.1:1 --token-file log", 2, "would tell the server");
     site.fails("similar a --actor b --via http://127.0.0.1:1 --token-file log", 2, "would see a filter");
-    let guarded = site.guarded_event();
-    site.fails(&format!("similar --event {guarded}"), 3, "do not open the event's actor");
-    for probe in ["payroll", "--event 2"] {
-        site.fails(&format!("similar {probe}"), 3, "do not open 1 event");
-        assert_eq!(site.json(&format!("similar {probe} --partial"))[0]["actor"], "ana");
-    }
+    let policy = "name = 'split'\npublic = ['time', 'type', 'actor', 'resource', 'outcome']\nwriters = ['*']\n\
+        [[compartment]]\nreaders = ['other']\n";
+    site.write("split.toml", policy);
+    site.enrol("other", "reader");
+    site.ok("admin set-policy split.toml");
+    site.append("--policy split --type payroll.run --attr secret=1");
     let server = site.serve("serve");
     let (own, via) = investigator(&site, "TRUE", &server.url);
+    own.ok(&format!("similar payroll {via}"));
+    own.fails(&format!("similar --record record {via}"), 3, "the server's keys do not open");
+
+    let guarded = site.guarded_event();
+    site.fails(&format!("similar --event {guarded}"), 3, "do not open the event's actor");
+    for (probe, unread) in [("payroll", "do not open 1 event"), ("--event 2", "do not open 2 events")] {
+        site.fails(&format!("similar {probe}"), 3, unread);
+        assert!(site.ok(&format!("similar {probe} --partial")).contains("payroll-reports"));
+    }
     own.fails(&format!("similar payroll {via}"), 3, "the server's keys do not open");
-    assert_eq!(own.json(&format!("similar payroll {via} --partial"))[0]["actor"], "ana");
+    assert!(own.ok(&format!("similar payroll {via} --partial")).contains("payroll-reports"));
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::{
 use crate::similar::{Activity, Match, Probe, SHORTLIST, probe::shortlist};
 
 /// The most results of one search.
-pub const MAX_TOP: usize = SHORTLIST / 2;
+pub const MAX_TOP: usize = 128;
 /// How often a search starts, if erasures keep changing the index under it.
 const ATTEMPTS: usize = 4;
 
@@ -24,7 +24,7 @@ const ATTEMPTS: usize = 4;
 pub struct Found {
     /// From the most similar.
     pub matches: Vec<Match>,
-    /// Whether the server's keys open every event that the client may read.
+    /// Whether the server's keys open what is compared, in every event that the client may read.
     pub is_complete: bool,
     /// How many of the `top` best candidates could not be fetched, since their rows got in each other's way.
     pub crowded_out: usize,
@@ -55,7 +55,9 @@ fn attempt(probe: &Probe, top: usize, send: &mut impl FnMut(Step, &[u8]) -> Resu
     while description.is_empty() {
         description = send(Step::Index, &[VERSION])?;
     }
-    let Description { digest, widths, is_complete } = Description::decode(&description).map_err(false_answer)?;
+    let Description { digest, widths, has_all_names, has_all_records } =
+        Description::decode(&description).map_err(false_answer)?;
+    let is_complete = if probe.has_record { has_all_records } else { has_all_names };
     if widths.is_empty() {
         return Ok(Some(Found { matches: Vec::new(), is_complete, crowded_out: 0 }));
     }

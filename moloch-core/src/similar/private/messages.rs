@@ -32,8 +32,9 @@ pub(super) struct Description {
     pub digest: u64,
     /// How many cells each activity's row has.
     pub widths: Vec<u8>,
-    /// Whether the server's keys open every event that the client may read.
-    pub is_complete: bool,
+    /// Whether the server's keys open the names of every event that the client may read, and all of it.
+    pub has_all_names: bool,
+    pub has_all_records: bool,
 }
 
 /// The start of the later requests: the part of the index that was described. The index may have grown since.
@@ -43,7 +44,7 @@ pub(super) struct Described {
     pub digest: u64,
 }
 
-wire!(struct Description { digest, widths, is_complete });
+wire!(struct Description { digest, widths, has_all_names, has_all_records });
 wire!(struct Described { rows, digest });
 
 impl Step {

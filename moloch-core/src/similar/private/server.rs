@@ -81,8 +81,11 @@ impl ActivityIndex {
         };
         if step == Step::Index {
             let digest = self.digests.last().copied().unwrap_or_default();
-            let is_complete = is_testable && self.activities.unread() == 0;
-            return Ok(Description { digest, widths: self.rows.layout().widths(), is_complete }.encode());
+            let has_all_names = is_testable && self.activities.unnamed == 0;
+            let has_all_records = has_all_names && self.activities.unopened == 0;
+            return Ok(
+                Description { digest, widths: self.rows.layout().widths(), has_all_names, has_all_records }.encode()
+            );
         }
         let Described { rows, digest } =
             Described::take(&mut request).map_err(|_| Error::input("the request ends too soon"))?;

@@ -238,7 +238,7 @@ pub fn report_malformed(omissions: &Omissions) {
 }
 
 /// Says why a filter that matched nothing may not say what was meant. The answer stands even if that cannot be found out.
-fn hint_at_mistakes(reader: &Reader, filter: &Filter) {
+pub fn hint_at_mistakes(reader: &Reader, filter: &Filter) {
     for hint in why_nothing(reader, filter, SAMPLED_EVENTS).unwrap_or_default() {
         output::say(format_args!("hint: {}", hint.words));
     }

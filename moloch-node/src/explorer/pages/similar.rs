@@ -22,21 +22,22 @@ use crate::{
 const TOP: usize = 10;
 const PLACE: &str = "similar";
 
-/// The card on an event's page, unless the keys at hand leave too little of the event to compare.
+/// The card on an event's page.
 pub fn awaiting(record: &Record) -> Markup {
+    if let Err(why) = Probe::event(record) {
+        return html::card("Similar events", html! { p.muted { (html::sentence(why)) } });
+    }
     let find = Form::default().with("index", record.index).request("similar");
     html! {
-        @if Probe::event(record).is_ok() {
-            section.card aria-label="Similar events" data-lane {
-                header {
-                    h2 { "Similar events" }
-                    div {
-                        (stop_button("Pause"))
-                        button.small type="button" data-ask=(find) data-while="idle" { "Find similar events" }
-                    }
+        section.card aria-label="Similar events" data-lane {
+            header {
+                h2 { "Similar events" }
+                div {
+                    (stop_button("Pause"))
+                    button.small type="button" data-ask=(find) data-while="idle" { "Find similar events" }
                 }
-                div id=(PLACE) {}
             }
+            div id=(PLACE) {}
         }
     }
 }
@@ -52,7 +53,7 @@ pub fn find(explorer: &Explorer, form: &Form, screen: &Screen) -> Result<()> {
         let mut activities = explorer.activities.lock();
         let markup = if activities.catch_up(&explorer.reader)? {
             let shows = Shows { indexes: 0..activities.end().0, erased: view.governance.erasure_mark() };
-            let found = listed(&activities.most_similar(&probe, TOP), activities.unread());
+            let found = listed(&activities.most_similar(&probe, TOP), activities.unread(&probe));
             drop(activities);
             return screen.fill(PLACE, html! { (erasures::watch(PLACE, &shows)) (found) });
         } else {

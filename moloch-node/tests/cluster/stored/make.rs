@@ -49,6 +49,7 @@ pub fn fixture() -> Site {
     maker.proofs(&site);
     maker.node(&site);
     maker.cluster(&site);
+    maker.archive(&site);
     maker.quorum(&site);
     site.ok("backup backup");
     maker.ask(["query", "query --system", "audit --open --against kept.checkpoint", "audit --home backup"]);
@@ -193,6 +194,34 @@ impl Maker {
         site.ok("append --home high --type strong --actor ci --receipt high.receipt");
         self.ask(["verify agreed.proof --trust trial/client/trust.toml", "audit --home trial/node1"]);
         self.ask(["query --home high --actor ci", "audit --home high --open", "verify high.receipt --home high"]);
+    }
+
+    /// A home of its own with packs, one of them written again after an erasure, and with an expiry and a standing hold.
+    fn archive(&mut self, site: &Site) {
+        let run = |line: &str| site.ok(&format!("{line} --home archived"));
+        run("init");
+        run("import auth.log");
+        run("append --type brief --actor ci --policy all_encrypted");
+        run("admin set-retention --policy all_encrypted --expire 1s");
+        eventually(|| site.json("expire --home archived")[0]["expired"] == 1);
+        run("admin set-archive --by reader --keep 0s");
+        run("archive run --all");
+        run("admin erase --actor guest --reason request-2 --yes");
+        run("archive run --all");
+        run("admin set-retention --policy default --min 1y --allow-requests");
+        run("admin hold --standing --policy default --reason case-4");
+        run("append --type recent --actor root");
+        run("prove --complete --yes --reveal type,actor,writer -o archived.proof");
+        run("evidence --reveal time,type --yes -o archived.zip");
+        run("backup archived-backup");
+        for line in ["query", "query --actor root", "query --count-by actor", "query --system", "audit --open"] {
+            self.ask([&format!("{line} --home archived")]);
+        }
+        self.ask([
+            "verify archived.proof --home archived --complete --allow-erased",
+            "verify archived.zip --home archived --complete --allow-erased",
+        ]);
+        self.ask(["audit --home archived-backup"]);
     }
 
     /// Ends with an act that still lacks the signature of an admin whose key has a passphrase.

@@ -1,6 +1,6 @@
 //! What users have stored with a release opens, whole, in every later one.
 //!
-//! `tests/format-v1` was written by the first release, and never changes. If a test here fails, the code is wrong, or
+//! `tests/format-v1` and `tests/format-v2` were written by the releases that brought those formats, and never change. If a test here fails, the code is wrong, or
 //! needs a migration. Its keys guard nothing.
 
 mod make;
@@ -50,7 +50,11 @@ fn check_answers(site: &Site, expected: &Expected) {
     assert!(expected.answers.len() > 20);
     for (command, then) in &expected.answers {
         // The changelog's upgrade step: these complete proofs pass over an erased event.
-        let upgraded = command.replace("--allow-erased", "").replace("--complete", "--complete --allow-erased");
+        let upgraded = if command.contains("--allow-erased") {
+            command.clone()
+        } else {
+            command.replace("--complete", "--complete --allow-erased")
+        };
         let then = Value::from(then.clone());
         let now = Value::from(site.json(&upgraded));
         assert!(agrees(&then, &now), "{command}\nwas {then}\n is {now}");
@@ -109,6 +113,23 @@ fn check(fixture: &Path) {
     check_cluster_goes_on(&site, &expected);
 }
 
+fn check_archive_goes_on(fixture: &Path) {
+    let (site, _) = copy_of(fixture);
+    let before = site.ok("query --json --home archived");
+    assert!(site.json("archive run --all --home archived")[0]["events"].as_u64().unwrap() > 0);
+    assert_eq!(site.ok("query --json --home archived"), before);
+    site.fails("admin erase --actor root --reason request-3 --yes --home archived", 2, "");
+    site.ok("append --type later --home archived");
+    site.ok("audit --open --home archived");
+}
+
+#[test]
+fn format_version_2_opens_verifies_and_goes_on() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v2");
+    check(&fixture);
+    check_archive_goes_on(&fixture);
+}
+
 #[test]
 fn format_version_1_opens_verifies_and_goes_on() {
     check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v1"));
@@ -153,6 +174,7 @@ fn a_chain_of_format_1_is_upgraded_and_archived_in_place() {
 fn a_fixture_of_this_release_passes_the_same_checks() {
     let site = make::fixture();
     check(Path::new(&site.path("")));
+    check_archive_goes_on(Path::new(&site.path("")));
     if let Some(kept) = std::env::var_os("MOLOCH_NEW_FIXTURE") {
         succeed(Command::new("cp").args(["-R", &site.path(".")]).arg(kept));
     }
