@@ -6,7 +6,7 @@ mod input;
 mod targets;
 mod world;
 
-use std::{env, fs, path::Path, sync::OnceLock};
+use std::{env, fs, panic, path::Path, sync::OnceLock};
 
 use peak_alloc::PeakAlloc;
 
@@ -32,7 +32,19 @@ fn start() -> (&'static Target, World) {
     for (number, seed) in (target.seeds)(&world).iter().enumerate() {
         fs::write(corpus.join(&name).join(format!("seed-{number}")), seed).unwrap();
     }
+    allow_contained_panics();
     (target, world)
+}
+
+/// libFuzzer ends at any panic. Those of the Parquet reader are caught, and end it only if they get out.
+fn allow_contained_panics() {
+    let abort = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let is_own = info.location().is_some_and(|place| place.file().contains("moloch-"));
+        if is_own || env::var("TARGET").as_deref() != Ok("pack") {
+            abort(info);
+        }
+    }));
 }
 
 libfuzzer_sys::fuzz_target!(init: CHOSEN.get_or_init(start), |input: &[u8]| {

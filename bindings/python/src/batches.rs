@@ -8,7 +8,7 @@ use std::{
 
 use moloch_core::{Error, Query, Reader, Record, Result, reader::take_batch};
 
-use crate::{home::Loaded, wait::Work};
+use crate::{site::Loaded, wait::Work};
 
 /// After this long a batch ends early, so that rare matches come soon, and work that nobody wants stops.
 const BATCH_TIME: Duration = Duration::from_millis(200);

@@ -8,11 +8,14 @@ mod batches;
 mod error;
 mod event;
 mod exit;
+mod flush;
 mod home;
 mod process;
 mod proven;
 mod reader;
+mod recorder;
 mod scan;
+mod site;
 mod wait;
 mod writer;
 
@@ -26,7 +29,7 @@ mod _native {
     use crate::{
         arguments::is_valid,
         event::Event,
-        exit::{finish_all, settle_all},
+        flush::{finish_all, settle_all},
         home::{Home, open},
         proven::{Proven, verify},
         reader::{Events, Reader},

@@ -14,7 +14,7 @@ use crate::{
     arguments,
     error::{invalid, raise},
     event::{Event, datetime},
-    home::new_pool,
+    site::new_pool,
     wait::{on_thread, wait},
 };
 

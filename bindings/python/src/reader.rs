@@ -27,9 +27,9 @@ use crate::{
     batches::Batches,
     error::{invalid, raise},
     event::Event,
-    home::Site,
     process::{PerProcess, lock},
     scan::Scan,
+    site::Site,
     wait::{coroutine, wait},
 };
 

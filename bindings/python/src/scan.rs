@@ -15,7 +15,7 @@ use pyo3::{exceptions::PyKeyboardInterrupt, prelude::*, types::PyCapsule};
 use crate::{
     batches::Batches,
     error::invalid,
-    home::{Loaded, Site},
+    site::{Loaded, Site},
     wait::{SIGNAL_TIME, unparker},
 };
 

@@ -3,10 +3,7 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
 };
 
 use moloch_core::{Event, Result};
@@ -19,8 +16,8 @@ use crate::{
     arguments,
     error::{invalid, raise},
     exit,
-    home::Site,
     process::{PerProcess, lock},
+    site::Site,
     wait::{Work, coroutine, on_thread, wait},
 };
 
@@ -28,13 +25,6 @@ use crate::{
 pub struct Writer {
     pub site: Arc<Site>,
     pub policy: Option<String>,
-}
-
-/// One process's writer under one policy.
-pub struct Recorder {
-    writer: moloch_core::Writer,
-    /// Whether an event since the last flush may have had nobody to wait for it.
-    is_unwatched: AtomicBool,
 }
 
 #[pyclass(frozen, module = "moloch")]
@@ -153,28 +143,6 @@ impl Writer {
             }
             Ok(receipts)
         }))
-    }
-}
-
-impl Recorder {
-    pub fn new(writer: moloch_core::Writer) -> Recorder {
-        Recorder { writer, is_unwatched: AtomicBool::new(false) }
-    }
-
-    /// Waits for every event, and leaves any failure for a flush.
-    pub fn settle(&self) {
-        drop(self.writer.clone().flush());
-    }
-
-    fn flush(&self) -> Result<()> {
-        self.is_unwatched.store(false, Relaxed);
-        self.writer.flush()
-    }
-
-    /// The last flush. A failure that `append` has raised is not told again.
-    pub fn finish(&self) -> Result<()> {
-        let is_unwatched = self.is_unwatched.load(Relaxed);
-        self.flush().or_else(|failure| if is_unwatched { Err(failure) } else { Ok(()) })
     }
 }
 

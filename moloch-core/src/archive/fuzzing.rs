@@ -40,3 +40,22 @@ pub fn read(file: &[u8]) -> Result<Vec<Event<'static>>> {
     }
     Ok(events)
 }
+
+#[cfg(test)]
+mod tests {
+    use moloch_protocol::error::Error;
+
+    use super::*;
+
+    #[test]
+    fn a_pack_with_any_byte_changed_is_read_or_called_damaged() {
+        let events = [Event::new("login").time(Time::from_nanos(1)).actor("ana").attribute("n", 1).metadata(b"{}")];
+        let honest = write(&events);
+        assert_eq!(read(&honest).unwrap(), events);
+        for at in 0..honest.len() {
+            let mut bent = honest.clone();
+            bent[at] ^= [0x01, 0x10, 0x7e][at % 3];
+            assert!(matches!(read(&bent), Ok(_) | Err(Error::Check(_))), "byte {at}");
+        }
+    }
+}

@@ -7,6 +7,7 @@ use std::{
     collections::VecDeque,
     fmt::Display,
     ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, OnceLock},
 };
 
@@ -169,10 +170,11 @@ impl Columns {
         let start = end.checked_sub(length).ok_or_else(|| malformed(id, "its length is false"))?;
         let file = Plaintext { object: Arc::new(object), span: start..end, failure: Arc::default() };
         let footer = ParquetMetaDataReader::new().with_offset_index_policy(PageIndexPolicy::Optional);
-        let footer = footer.parse_and_finish(&file).map_err(|why| file.failure(id, why))?;
+        let footer = file.decoded(id, || footer.parse_and_finish(&file))?;
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(READ_SCHEMA.clone());
-        let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), options)
-            .map_err(|_| malformed(id, "it has other columns than a pack"))?;
+        let typed =
+            || ArrowReaderMetadata::try_new(Arc::new(footer), options).or(Err("it has other columns than a pack"));
+        let metadata = file.decoded(id, typed)?;
         Ok(Columns { id, file, metadata })
     }
 
@@ -189,10 +191,8 @@ impl Columns {
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), self.metadata.clone())
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), roots))
             .with_row_selection(RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), count))
-            .with_batch_size(rows.len())
-            .build();
-        let batch = batches.map_err(|why| file.failure(self.id, why))?.next().transpose();
-        let batch = batch.map_err(|why| file.failure(self.id, why))?;
+            .with_batch_size(rows.len());
+        let batch = file.decoded(self.id, || batches.build()?.next().transpose())?;
         batch.filter(|batch| batch.num_rows() == rows.len()).ok_or_else(|| malformed(self.id, "a column lacks rows"))
     }
 }
@@ -211,8 +211,10 @@ struct Plaintext {
 }
 
 impl Plaintext {
-    fn failure(&self, id: PackId, why: impl Display) -> Error {
-        self.failure.lock().take().unwrap_or_else(|| malformed(id, why))
+    /// Runs a step of the Parquet reader, which panics on some malformed files. A dishonest voucher can write one.
+    fn decoded<T, E: Display>(&self, id: PackId, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(step)).map_err(|_| malformed(id, "it cannot be decoded"))?;
+        outcome.map_err(|why| self.failure.lock().take().unwrap_or_else(|| malformed(id, why)))
     }
 }
 

@@ -53,9 +53,9 @@ impl Indexes {
         let kept = self.of(question.filter()?);
         let mut index = kept.index.lock();
         if step == Step::Index {
-            let is_ready = self.catch_up(&kept, &mut index, question.reader)?;
+            self.catch_up(&kept, &mut index, question.reader)?;
             let body = index.answer(step, request, question.opens_boundary()?)?;
-            return Ok(Answer { body: if is_ready { body } else { Vec::new() }, events: None });
+            return Ok(Answer { body, events: None });
         }
         index.forget_erased(&question.reader.client().sync().map_err(withheld)?.governance);
         let body = index.answer(step, request, true)?;
@@ -71,15 +71,15 @@ impl Indexes {
         all[0].clone()
     }
 
-    /// Reads new events for a while, and says whether that was all.
-    fn catch_up(&self, kept: &Arc<Kept>, index: &mut ActivityIndex, reader: &Reader) -> Result<bool, Fault> {
+    /// Reads new events for a while.
+    fn catch_up(&self, kept: &Arc<Kept>, index: &mut ActivityIndex, reader: &Reader) -> Result<(), Fault> {
         let started = Instant::now();
         loop {
             let is_ready = index.catch_up(reader).map_err(unless_input)?;
             kept.bytes.store(index.bytes(), Relaxed);
             self.make_room(kept)?;
             if is_ready || started.elapsed() > CATCH_UP_TIME {
-                return Ok(is_ready);
+                return Ok(());
             }
         }
     }

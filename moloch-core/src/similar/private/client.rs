@@ -10,7 +10,8 @@ use moloch_protocol::{
 
 use super::{
     RowLayout, Shape, Step,
-    messages::{DIMENSIONS, Described, Description, VERSION, false_answer},
+    ciphertexts::false_answer,
+    messages::{DIMENSIONS, Described, Description, VERSION},
 };
 use crate::similar::{Activity, Match, Probe, SHORTLIST, probe::shortlist};
 
@@ -51,12 +52,11 @@ pub fn search(probe: &Probe, top: usize, mut send: impl FnMut(Step, &[u8]) -> Re
 
 /// None if the index has changed on the way.
 fn attempt(probe: &Probe, top: usize, send: &mut impl FnMut(Step, &[u8]) -> Result<Vec<u8>>) -> Result<Option<Found>> {
-    let mut description = Vec::new();
-    while description.is_empty() {
-        description = send(Step::Index, &[VERSION])?;
-    }
-    let Description { digest, widths, has_all_names, has_all_records } =
-        Description::decode(&description).map_err(false_answer)?;
+    let Description { digest, widths, has_all_names, has_all_records } = loop {
+        if let Some(description) = Wire::decode(&send(Step::Index, &[VERSION])?).map_err(false_answer)? {
+            break description;
+        }
+    };
     let is_complete = if probe.has_record { has_all_records } else { has_all_names };
     if widths.is_empty() {
         return Ok(Some(Found { matches: Vec::new(), is_complete, crowded_out: 0 }));

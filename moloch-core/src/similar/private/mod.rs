@@ -21,6 +21,7 @@
 //! [`search`] and [`ActivityIndex`] are the two sides of a whole search of activities, in three [steps](Step).
 //! [`RowTable`] is its private information retrieval. The cryptography is [BFV](moloch_crypto::bfv), unaudited.
 
+mod ciphertexts;
 mod client;
 mod messages;
 mod rows;

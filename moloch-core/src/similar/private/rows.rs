@@ -13,7 +13,7 @@ use moloch_protocol::{
 };
 use rayon::prelude::*;
 
-use super::messages;
+use super::ciphertexts;
 
 const CELL_BYTES: usize = 256;
 /// A slot holds two bytes of a cell.
@@ -87,7 +87,7 @@ impl RowTable {
     pub fn fetch(&self, mut request: &[u8]) -> Result<Vec<u8>> {
         let cells = u32::take(&mut request).ok().filter(|cells| (1..=self.cells.len()).contains(&(*cells as usize)));
         let layers = layers(cells.ok_or_else(|| Error::input("the request is not for a table of this size"))? as usize);
-        let selectors = messages::ciphertexts(request, rounds(layers) * layers)?;
+        let selectors = ciphertexts::decode(request, rounds(layers) * layers)?;
         let mut answer = vec![0; COLUMNS * rounds(layers) * PRODUCT_BYTES];
         answer.as_chunks_mut().0.par_chunks_mut(rounds(layers)).enumerate().for_each(|(column, outs)| {
             let plaintexts = Vec::from_iter((0..layers).map(|layer| self.plaintext(layer, column)));
@@ -158,7 +158,7 @@ impl RowLayout {
         let selector =
             |at: usize| picked.iter().map(|lane| i64::from(lane.get(at / layers) == Some(&(at % layers)))).collect();
         let mut request = (self.cells() as u32).encode();
-        let key = messages::encrypt(rounds * layers, selector, Encoding::Slots, &mut request);
+        let key = ciphertexts::encrypt(rounds * layers, selector, Encoding::Slots, &mut request);
         (request, RowKey { key, rounds, picks })
     }
 
@@ -186,7 +186,7 @@ impl RowKey {
     /// # Errors
     /// [`Error::Check`] if the answer is malformed, which does not depend on the key or the rows.
     pub fn decrypt(self, answer: &[u8]) -> Result<Vec<Option<Vec<u8>>>> {
-        let products = messages::decrypt(self.key, answer, COLUMNS * self.rounds, Encoding::Slots)?;
+        let products = ciphertexts::decrypt(self.key, answer, COLUMNS * self.rounds, Encoding::Slots)?;
         let cell = |&(round, lane): &(usize, usize)| {
             products[round..].iter().step_by(self.rounds).flat_map(move |slots| (slots[lane] as i16).to_le_bytes())
         };

@@ -28,6 +28,8 @@ pub struct ActivityIndex {
     digests: Vec<u64>,
     /// The start of `activities` that the rest was made from, and the index up to which they had been read.
     copied: (u64, u64),
+    /// Whether it had reached the newest checkpoint when it last read events.
+    is_ready: bool,
 }
 
 impl ActivityIndex {
@@ -40,6 +42,7 @@ impl ActivityIndex {
             rows: RowTable::default(),
             digests: Vec::new(),
             copied: (0, 0),
+            is_ready: false,
         }
     }
 
@@ -49,7 +52,9 @@ impl ActivityIndex {
     /// Those too, and [`Error::Input`] if there are too many activities.
     pub fn catch_up(&mut self, reader: &Reader) -> Result<bool> {
         let outcome = self.activities.catch_up(reader);
+        self.is_ready = false;
         self.copy()?;
+        self.is_ready = matches!(outcome, Ok(true));
         outcome
     }
 
@@ -83,9 +88,9 @@ impl ActivityIndex {
             let digest = self.digests.last().copied().unwrap_or_default();
             let has_all_names = is_testable && self.activities.unnamed == 0;
             let has_all_records = has_all_names && self.activities.unopened == 0;
-            return Ok(
-                Description { digest, widths: self.rows.layout().widths(), has_all_names, has_all_records }.encode()
-            );
+            let description =
+                || Description { digest, widths: self.rows.layout().widths(), has_all_names, has_all_records };
+            return Ok(self.is_ready.then(description).encode());
         }
         let Described { rows, digest } =
             Described::take(&mut request).map_err(|_| Error::input("the request ends too soon"))?;
@@ -104,6 +109,7 @@ impl ActivityIndex {
             self.vectors = no_vectors();
             self.rows = RowTable::default();
             self.digests.clear();
+            self.is_ready = false;
             self.copied = (self.activities.restarts, 0);
         }
     }

@@ -14,7 +14,7 @@ use moloch_protocol::{
 };
 use rayon::prelude::*;
 
-use super::messages;
+use super::ciphertexts;
 use crate::similar::Vector;
 
 /// Rounding adds at most a half to each dimension.
@@ -118,7 +118,7 @@ impl VectorIndex {
     pub fn score(&self, mut request: &[u8]) -> Result<Vec<u8>> {
         let shape = Shape::take(&mut request).ok().filter(|shape| self.answers(*shape));
         let shape = shape.ok_or_else(|| Error::input("the request is not for an index of this shape"))?;
-        let query = messages::ciphertexts(request, shape.ciphertexts())?;
+        let query = ciphertexts::decode(request, shape.ciphertexts())?;
         let mut answer = vec![0; shape.blocks() * PRODUCT_BYTES];
         answer.as_chunks_mut().0.par_iter_mut().enumerate().for_each(|(block, out)| {
             let plaintexts = Vec::from_iter((0..query.len()).map(|part| self.plaintext(shape, block, part)));
@@ -158,7 +158,7 @@ impl Shape {
         let value = |dimension: usize| query.values().get(dimension).map_or(0, |value| i64::from(*value));
         let reversed = |part: usize| (part * packing..(part + 1) * packing).rev().map(value).collect();
         let mut request = self.encode();
-        let key = messages::encrypt(self.ciphertexts(), reversed, Encoding::Coefficients, &mut request);
+        let key = ciphertexts::encrypt(self.ciphertexts(), reversed, Encoding::Coefficients, &mut request);
         Ok((request, ScoreKey { key, shape: self }))
     }
 
@@ -201,7 +201,7 @@ impl ScoreKey {
     /// [`Error::Check`] if the answer is malformed, which does not depend on the key or the query.
     pub fn decrypt(self, answer: &[u8]) -> Result<Vec<i32>> {
         let packing = self.shape.packing();
-        let blocks = messages::decrypt(self.key, answer, self.shape.blocks(), Encoding::Coefficients)?;
+        let blocks = ciphertexts::decrypt(self.key, answer, self.shape.blocks(), Encoding::Coefficients)?;
         let dots = blocks.iter().flat_map(|block| block[packing - 1..].iter().step_by(packing));
         Ok(dots.take(self.shape.vectors as usize).map(|dot| *dot as i32).collect())
     }
