@@ -16,7 +16,6 @@ use moloch_bench::{
 };
 use moloch_chain::rules::{check_new, check_signatures};
 use moloch_mempool::Queue;
-use moloch_protocol::sealing::CheckedBundle;
 
 moloch_bench::suite!(queue, from_events);
 

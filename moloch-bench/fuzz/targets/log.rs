@@ -44,7 +44,7 @@ pub fn run(_: &World, input: &[u8]) -> bool {
     records.iter().any(|record| record.is_mapped)
 }
 
-/// Only a table's title and headers, and the members of a list's envelope, may be left out.
+/// Only a table's title and headers, the members of a list's envelope, and auditd's empty end marks may be left out.
 fn assert_nothing_lost(log: &[u8], records: &[Seen], is_mapped_by_flags: bool) {
     let dense: Vec<u8> = log.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
     let may_have_envelope = dense.windows(3).any(|bytes| bytes == b"\":[");
@@ -56,16 +56,26 @@ fn assert_nothing_lost(log: &[u8], records: &[Seen], is_mapped_by_flags: bool) {
     let first = records.iter().map(|record| record.line as usize - 1).min().unwrap_or(lines.len());
     let (above, rest) = lines.split_at(first);
     let has_header = above.iter().any(|line| line.iter().any(|byte| b",;\t|".contains(byte)));
-    assert!(has_header || is_mapped_by_flags || letters(above.iter().copied().flatten()) == [0; 128], "{records:#?}");
+    assert!(
+        has_header
+            || is_mapped_by_flags
+            || letters(above.iter().copied().filter(|line| !is_end_mark(line)).flatten()) == [0; 128],
+        "{records:#?}"
+    );
     let is_header = |line: &[u8]| {
         above
             .iter()
             .any(|header| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line) == *header || line == *header)
     };
-    let kept = rest.iter().filter(|line| !is_header(line)).flat_map(|line| line.iter());
+    let kept = rest.iter().filter(|line| !is_header(line) && !is_end_mark(line)).flat_map(|line| line.iter());
     let given = letters(kept);
     let found = letters(records.iter().flat_map(|record| &record.bytes));
     assert!(given.iter().zip(found).all(|(given, found)| *given <= found), "{records:#?}");
+}
+
+fn is_end_mark(line: &[u8]) -> bool {
+    memchr::memmem::find(line, b"type=EOE ").is_some()
+        && line.rsplit(|byte| *byte == b')').next().is_some_and(|rest| letters(rest) == [0; 128])
 }
 
 /// How often each letter and digit comes.

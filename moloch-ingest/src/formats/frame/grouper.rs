@@ -93,7 +93,7 @@ impl Grouper {
                 at
             }
             // The first such mark comes after its event was taken for over, and holds nothing else.
-            None if header.as_ref().is_some_and(|header| header.kind == "EOE") && text.starts_with(['t', 'n']) => {
+            None if header.as_ref().is_some_and(|header| header.kind == "EOE") && is_bare_mark(text) => {
                 self.marks_ends = true;
                 return;
             }
@@ -168,4 +168,9 @@ impl Group {
             last_seen: now,
         }
     }
+}
+
+/// Whether a line is auditd's own, and ends at its stamp.
+fn is_bare_mark(line: &str) -> bool {
+    line.starts_with(['t', 'n']) && line.split_once(')').is_some_and(|(_, rest)| !rest.contains(char::is_alphanumeric))
 }
