@@ -23,7 +23,8 @@ pub const FRESH_BYTES: usize = SEED_BYTES + POLYNOMIAL_BYTES;
 pub const PRODUCT_BYTES: usize = 2 * POLYNOMIAL_BYTES;
 /// A dot product always decrypts rightly if the absolute values of all its plaintexts' coefficients add up to no more.
 pub const MAX_EXACT_WEIGHT: u64 = MAX_NOISE / MAX_FRESH_NOISE;
-/// A dot product of this many terms, whatever their plaintexts, has a wrong value with a probability under 2^-128.
+/// A dot product of this many terms has a wrong value with a probability under 2^-128, unless its plaintexts were crafted.
+/// Messages are rounded down, and coefficients of one sign would add that bias up.
 pub const MAX_TERMS: usize = 1024;
 
 const MODULUS: u64 = 0xffff_ffff_c001;
@@ -187,7 +188,7 @@ mod tests {
 
     #[test]
     fn the_most_terms_fail_with_a_probability_under_the_stated_one() {
-        // Errors are sub-Gaussian with their own variance, and rounding moves only the message's own coefficients.
+        // Errors are sub-Gaussian with their own variance. Rounding adds a third, where the plaintexts' signs are random.
         let largest = (PLAINTEXT_MODULUS / 2) as f64;
         let variance = (VARIANCE as f64 + 1.0 / 3.0) * (DEGREE * MAX_TERMS) as f64 * largest * largest;
         let bits = (MAX_NOISE as f64).powi(2) / (2.0 * variance) / 2f64.ln() - 1.0;

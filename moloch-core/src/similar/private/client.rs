@@ -33,6 +33,8 @@ pub struct Found {
 
 /// Ranks a server's activities as [`Activities::most_similar`](crate::similar::Activities::most_similar) would there.
 ///
+/// A row far down the shortlist is seldom [left out](RowLayout::encrypt), and only the `top` nearest are reported if so.
+///
 /// `send` takes a request to [`ActivityIndex::answer`](super::ActivityIndex::answer), and gives the answer.
 ///
 /// # Errors
